@@ -5,7 +5,7 @@ import random
 import pytest
 from pydantic import PrivateAttr
 
-from verl_agentic import Agent, Guide, Session, Signal, Strategy, Tool, ToolSpec, Verifier
+from verl_agentic import Agent, Guide, Signal, Strategy, Tool, ToolSession, ToolSpec, Verifier
 from verl_agentic.conformance import ConformanceError, check_plugin
 from verl_agentic.plugin.registry import Registry
 from verl_agentic_methods.tool_managers.tags import Tags
@@ -78,7 +78,7 @@ class ClaimsToReplay(Tool):
         return [ToolSpec("roll", "", {"type": "object", "properties": {}})]
 
     async def open(self, task, seed):
-        class Dice(Session):
+        class Dice(ToolSession):
             async def call(self, call):
                 return str(random.random())
 

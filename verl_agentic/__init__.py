@@ -10,8 +10,8 @@ from verl_agentic.plugin.hooks import Register, hookimpl
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
 from verl_agentic.plugin.registry import load_file
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
-from verl_agentic.plugin.tool import Session, Tool, ToolSpec
-from verl_agentic.plugin.tool_manager import Specs, ToolManager
+from verl_agentic.plugin.tool import Tool, ToolSession, ToolSpec
+from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.plugin.typed_function import TypedFunction
 from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.prompts import add_to_message
@@ -44,19 +44,19 @@ __all__ = [
     "Result",
     "Segment",
     "Selector",
-    "Session",
     "Setup",
     "Shaper",
     "SideModel",
     "Signal",
-    "Specs",
     "State",
     "StopReason",
     "Strategy",
     "Task",
     "Tool",
     "ToolManager",
+    "ToolSession",
     "ToolSpec",
+    "ToolSpecs",
     "TrainedModel",
     "Tree",
     "Turn",

@@ -57,7 +57,7 @@ class Segment:
     """The generator's: after temperature, and on the CPU backend before top-p, top-k and bans."""
     entropies: Sequence[float] = ()
     """-sum(p ln p) over the top k tokens and the sampled one, not renormalised. Empty unless a plugin asks."""
-    version: int = 0
+    weight_version: int = 0
     """How many training steps the weights that sampled it had had."""
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Arrays whose first axis is its tokens, such as the routes of a mixture of experts. The core only keeps them."""
@@ -127,9 +127,9 @@ class Turn:
 
     The old log-probabilities keep `prompt`, so the importance ratio corrects for the change.
     """
-    predicted: Sequence[int] = ()
+    predicted_positions: Sequence[int] = ()
     """The positions in the observation whose log-probabilities a loss gets, as `observation_logprobs`."""
-    offered: list[dict[str, Any]] | None = None
+    offered_tools: list[dict[str, Any]] | None = None
     """OpenAI's schemas of the tools that the model was told of, if those were not the environment's."""
     note: str = ""
     """What the guides added to the prompt for this turn. `context` is without it."""
@@ -197,7 +197,7 @@ class Episode:
     Where something needs them, the trainer adds `old_logprobs`, `old_entropy`, `ref_logprobs`, `values` and
     `token_rewards`.
     """
-    stale: bool = False
+    replayed: bool = False
     """Whether it was not sampled in this step, like a replay or a demonstration.
 
     Its segments' `logprobs` are then never read: it is trained as if the current policy had sampled it.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from verl_agentic import Call, Result, Session, Specs, Task, Tool, ToolManager, ToolSpec
+from verl_agentic import Call, Result, Task, Tool, ToolManager, ToolSession, ToolSpec, ToolSpecs
 
 DOORS = ("north", "south", "east", "west")
 
@@ -13,13 +13,13 @@ class SearchLines(ToolManager):
 
     name = "search_lines"
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         return "Tools: search" if specs else ""
 
-    def stop_strings(self, specs: Specs) -> list[str]:
+    def stop_strings(self, specs: ToolSpecs) -> list[str]:
         return ["\n"]
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         word, _, query = text.strip().partition(" ")
         return [Call("search", {"query": query})] if word == "search" else []
 
@@ -33,10 +33,10 @@ class DoorWords(ToolManager):
 
     name = "door_words"
 
-    def stop_strings(self, specs: Specs) -> tuple[str, ...]:
+    def stop_strings(self, specs: ToolSpecs) -> tuple[str, ...]:
         return DOORS
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         return [Call("go", {"door": text.strip()})] if text.strip() in DOORS else []
 
     def reply(self, calls: Sequence[Call], results: Sequence[Result]) -> str:
@@ -59,11 +59,11 @@ class Rooms(Tool):
         parameters = {"type": "object", "properties": {"door": {"type": "string"}}, "required": ["door"]}
         return [ToolSpec("go", "Tries a door.", parameters)]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         return _Walk(task.extra["rooms"], task.extra["doors"], self.wrong_door == "end")
 
 
-class _Walk(Session):
+class _Walk(ToolSession):
     state = "0"
 
     def __init__(self, rooms: Sequence[str], doors: Sequence[str], strict: bool) -> None:

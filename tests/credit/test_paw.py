@@ -17,10 +17,11 @@ def test_the_templates_tokens_are_not_predicted(placement):
     script = in_order("<calculator>2+3</calculator>", "<answer>5</answer>")
     first, last = play(script, tool_manager={"name": "tags", "placement": placement}, **keys).turns
     assert (
-        byte_chat().decode([first.observation.ids[place] for place in first.predicted]).strip() == "<result>5</result>"
+        byte_chat().decode([first.observation.ids[place] for place in first.predicted_positions]).strip()
+        == "<result>5</result>"
     )
     assert ("<|im_start|>" in byte_chat().decode(first.observation.ids)) == (placement == "message")
-    assert last.predicted == ()
+    assert last.predicted_positions == ()
 
 
 def test_a_result_that_repeats_the_template_is_found_in_its_own_place():
@@ -34,14 +35,14 @@ def test_a_result_that_repeats_the_template_is_found_in_its_own_place():
 
     (only,) = play(in_order("hello"), agent=Echo(), signals=[{"name": "paw"}]).turns
     ids = only.observation.ids
-    assert byte_chat().decode([ids[place] for place in only.predicted]) == "useré"
-    assert byte_chat().decode(ids[: only.predicted[0]]).endswith("<|im_start|>user\n")
+    assert byte_chat().decode([ids[place] for place in only.predicted_positions]) == "useré"
+    assert byte_chat().decode(ids[: only.predicted_positions[0]]).endswith("<|im_start|>user\n")
 
 
 def transitions(reward, *entropies):
     made = episode(reward, *(turn(observed=2) for _ in entropies), old_entropy=entropies)
     for each in made.turns:
-        each.predicted = (0, 1)
+        each.predicted_positions = (0, 1)
     return made
 
 
@@ -61,7 +62,12 @@ def run(groups, chance=0.1, **parameters):
 def test_the_most_uncertain_turns_are_kept_and_ties_go_to_the_earlier():
     groups = [group(transitions(0, 1, 3), transitions(0, 1, 1))]
     loss, gradient = run(groups, select_fraction=0.5)
-    assert [bool(each.predicted) for own in groups[0].episodes for each in own.turns] == [True, True, False, False]
+    assert [bool(each.predicted_positions) for own in groups[0].episodes for each in own.turns] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert loss == pytest.approx(0.9)
     assert gradient == pytest.approx(np.array([[0, 1, 1, 0, 1, 1], [0] * 6]) * -0.1 / 4)
 

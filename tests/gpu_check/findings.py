@@ -77,7 +77,7 @@ def steps(folder):
 def weight_sync(folder):
     for step in (1, 2):
         actions = [turn.action for group in groups_of(folder, step) for e in group.episodes for turn in e.turns]
-        versions = {segment.version for action in actions for segment in action}
+        versions = {segment.weight_version for action in actions for segment in action}
         assert versions == {step - 1}, f"step {step} was sampled by the weights of {versions}"
     gap = max(line["training/rollout_probs_diff_mean"] for line in folder.read_metrics() if line["step"])
     assert gap < TOLERANCE, f"the generator is {gap:.1e} from the trainer"

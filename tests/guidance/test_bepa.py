@@ -31,7 +31,7 @@ def test_a_reenacted_plan_rescues_this_group_and_later_ones_without_the_plan():
         (group,) = run.step()
         injected = group.episodes[0]
         assert [each.advantages[0] for each in group.episodes] == pytest.approx([8 / 3] + [-1 / 3] * 8, abs=1e-4)
-        assert injected.stale and injected.turns[0].trained_prompt is None
+        assert injected.replayed and injected.turns[0].trained_prompt is None
         assert trained_prompts(injected) == trained_prompts(group.episodes[1])
         assert injected.messages()[:-1] == group.episodes[1].messages()[:-1]
         assert not any(episode.accuracy for episode in run.rolled_out[0].counted)

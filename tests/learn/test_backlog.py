@@ -89,10 +89,13 @@ def test_every_task_is_trained_dropped_or_kept_once(seconds, max_age, drops, dat
 
 def test_staleness_counts_versions_as_verl_does():
     def episode(*versions, **fields):
-        action = [Segment("forced", [1]), *(Segment("action", [1], [0.0], version=version) for version in versions)]
+        action = [
+            Segment("forced", [1]),
+            *(Segment("action", [1], [0.0], weight_version=version) for version in versions),
+        ]
         return Episode("e", [Turn(action=action)], **fields)
 
-    metrics = staleness([Group(Task("t", []), [episode(4), episode(1, 3), episode(), episode(0, stale=True)])], 5)
+    metrics = staleness([Group(Task("t", []), [episode(4), episode(1, 3), episode(), episode(0, replayed=True)])], 5)
     means = [
         metrics[f"training/off_policy/trajectory_{name}/mean"] for name in ("spans", "staleness", "staleness_worst")
     ]

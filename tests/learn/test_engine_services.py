@@ -95,7 +95,7 @@ def test_a_loss_prepares_with_the_current_logprobs_of_a_replay_that_keeps_its_ol
 
     groups, recipe = random_groups(), bench.recipe("agentic.selectors=[{name: tool_r1, group_size: 8}]")
     replay = groups[0].episodes[0]
-    replay.stale = replay.labels[QUEUED] = True
+    replay.replayed = replay.labels[QUEUED] = True
     with mock.patch("verl_agentic.adapter.loss.build_losses", lambda settings: [Reading()]):
         bench.ours(SimpleNamespace(config=recipe.config, parts=replace(recipe.parts, losses=[Reading()])), groups)
     _, current, sampled = forward(model, replay)
@@ -106,17 +106,17 @@ def test_a_loss_prepares_with_the_current_logprobs_of_a_replay_that_keeps_its_ol
 @pytest.mark.parametrize("correction", ["bypass_mode=true", "rollout_is=token"])
 def test_a_stale_episodes_own_logprobs_are_never_read(bench, model, correction):
     groups = random_groups()
-    stale, fresh = groups[0].episodes[:2]
-    stale.stale = True
-    for turn in stale.turns:
+    replayed, fresh = groups[0].episodes[:2]
+    replayed.replayed = True
+    for turn in replayed.turns:
         turn.action = [Segment("action", turn.action[0].ids)]
     bench.ours(bench.recipe(f"algorithm.rollout_correction.{correction}"), groups)
-    _, old, sampled = forward(model, stale)
-    assert stale.array("old_logprobs") == pytest.approx(old[sampled].tolist(), abs=1e-4)
+    _, old, sampled = forward(model, replayed)
+    assert replayed.array("old_logprobs") == pytest.approx(old[sampled].tolist(), abs=1e-4)
     if "bypass" in correction:
         assert fresh.array("old_logprobs") == pytest.approx(np.concatenate([turn.logprobs for turn in fresh.turns]))
     else:
-        assert set(stale.array("rollout_is_weights")) == {1} != set(fresh.array("rollout_is_weights"))
+        assert set(replayed.array("rollout_is_weights")) == {1} != set(fresh.array("rollout_is_weights"))
 
 
 def with_predictions(groups):
@@ -124,7 +124,7 @@ def with_predictions(groups):
     for episode in episodes_of(groups):
         episode.turns[-1].observation = Segment("observation", [7, 8, 9])
         for turn in episode.turns:
-            turn.predicted = tuple(range(1, len(turn.observation.ids)))
+            turn.predicted_positions = tuple(range(1, len(turn.observation.ids)))
     return groups
 
 

@@ -19,8 +19,10 @@ ROUTES = np.arange(12, dtype=np.uint8).reshape(2, 3, 2)
 def episode(**fields):
     action = Segment("action", [4, 5], [-1.0, -2.0], extras={"routes": ROUTES})
     first = Turn(Segment("prompt", [1, 2, 3]), action=[action], trained_prompt=Segment("prompt", [1]))
-    first.observation, first.predicted = Segment("observation", [6, 7]), (1,)
-    second = Turn(action=[Segment("action", [8], [-3.0])], observation=Segment("observation", [9, 10]), predicted=(0,))
+    first.observation, first.predicted_positions = Segment("observation", [6, 7]), (1,)
+    second = Turn(
+        action=[Segment("action", [8], [-3.0])], observation=Segment("observation", [9, 10]), predicted_positions=(0,)
+    )
     return Episode("0", [first, second], **fields)
 
 
@@ -38,14 +40,18 @@ def test_a_fork_keeps_the_trained_prompt_and_cuts_the_extras():
 
 
 def test_files_keep_everything_but_the_tables_and_state_keeps_those_too(tmp_path):
-    written = episode(stale=True, tables={"teacher": np.array([[0.5, -np.inf]] * 3, np.float32)})
+    written = episode(replayed=True, tables={"teacher": np.array([[0.5, -np.inf]] * 3, np.float32)})
     written.turns[0].prompt = Segment("prompt", [1], images=["cat.png"])
     write_groups(tmp_path / "trees.jsonl", [Group(Task("t", []), [written])], step=1)
     (from_file,) = next(read_groups(tmp_path / "trees.jsonl")).episodes
     from_state = decode_states(json.loads(json.dumps(encode_states({"x": {"e": written}}))))["x"]["e"]
     for read in (from_file, from_state):
         turn, routes = read.turns[0], read.turns[0].action[0].extras["routes"]
-        assert read.stale and (turn.trained_prompt.ids, turn.predicted, turn.prompt.images) == ([1], (1,), ["cat.png"])
+        assert read.replayed and (turn.trained_prompt.ids, turn.predicted_positions, turn.prompt.images) == (
+            [1],
+            (1,),
+            ["cat.png"],
+        )
         assert np.array_equal(routes, ROUTES) and routes.dtype == np.uint8
     assert from_file.tables == {} and np.array_equal(from_state.tables["teacher"], written.tables["teacher"])
 

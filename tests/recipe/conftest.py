@@ -11,7 +11,7 @@ from verl_agentic.recipe.load import load_recipe
 
 PLUGINS = """
 from pydantic import FilePath
-from verl_agentic import Advantage, Need, Selector, Session, Shaper, Strategy, Tool, Verifier
+from verl_agentic import Advantage, Need, Selector, ToolSession, Shaper, Strategy, Tool, Verifier
 from verl_agentic_methods.basic.flat import Flat
 
 class One(Verifier):
@@ -36,7 +36,7 @@ class Echo(Tool):
 class Game(Tool):
     name = "game"
     is_environment = True
-    async def open(self, task, seed): return Session()
+    async def open(self, task, seed): return ToolSession()
 
 class Roots(Strategy):
     name = "roots"

@@ -33,7 +33,7 @@ def trained_texts(group):
 def test_every_action_is_carried_out_and_only_its_text_is_trained(server):
     group = grow(server)
     assert trained_texts(group) == [f"{action}<|im_end|>" for action in ("EVAL 0", "EVAL 1", "CREATE", "DEFER")]
-    assert all(episode.stale for episode in group.episodes)
+    assert all(episode.replayed for episode in group.episodes)
     assert len({episode.turns[0].prompt for episode in group.episodes}) == 1
     assert f"Answer 0: {WRONG}\nAnswer 1: {RIGHT}" in group.episodes[0].turns[0].context[0]["content"]
     assert shaped(HilaReward(), group) == pytest.approx([0, 1, 0.97, 0.7])
@@ -49,7 +49,7 @@ def test_a_wrong_deferral_still_pays(server):
 )
 def test_a_sampled_decision_is_carried_out(server, decision, reward):
     group = grow(server, decision=decision)
-    assert shaped(HilaReward(), group) == pytest.approx([reward]) and not group.episodes[0].stale
+    assert shaped(HilaReward(), group) == pytest.approx([reward]) and not group.episodes[0].replayed
 
 
 def test_an_expert_that_is_down_fails_the_deferral_alone(server):

@@ -94,7 +94,7 @@ def test_a_reused_episodes_ratio_is_against_the_policy_that_sampled_it():
     visit(queue, states, 1, [0] * 4)
     old, _, new, _ = visit(queue, states, 2, [1, 1]).episodes
     np.testing.assert_array_equal(old.arrays["old_logprobs"], [-1, -1])
-    assert old.stale and not new.stale and not new.arrays
+    assert old.replayed and not new.replayed and not new.arrays
     assert not any(episode.arrays for episode in states["tool_r1"]["_queues"]["t"])
 
 

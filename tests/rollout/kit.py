@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tests.scripted import byte_chat
-from verl_agentic import Need, Result, Session, Strategy, Tool, ToolSpec, TypedFunction, Verifier
+from verl_agentic import Need, Result, Strategy, Tool, ToolSession, ToolSpec, TypedFunction, Verifier
 from verl_agentic.rollout.runner import Phase, RolloutOptions
 
 ANSWER = "<answer>5</answer>"
@@ -21,7 +21,7 @@ class Function(Tool):
         return [TypedFunction(self.function).spec]
 
     async def open(self, task, seed):
-        session, typed = Session(), TypedFunction(self.function)
+        session, typed = ToolSession(), TypedFunction(self.function)
         session.call = lambda call: typed.call(call.arguments)
         return session
 
@@ -72,7 +72,7 @@ class Notebook(Tool):
         return Notes(self.sessions, "?" * len(self.sessions) if self.drifts else "")
 
 
-class Notes(Session):
+class Notes(ToolSession):
     def __init__(self, sessions, notes):
         self.sessions, self.notes, self.closed = sessions, notes, 0
         self.opening, self.state = "The page is empty.", "empty"

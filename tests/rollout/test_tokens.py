@@ -117,7 +117,7 @@ def test_an_aborted_sample_is_resumed_with_its_versions():
     generator = Aborting(lambda text, rng: whole.removeprefix(text.rpartition("assistant\n")[2]))
     (group,) = grow_groups(generator, max_turn_tokens=30)
     (turn,) = group.episodes[0].turns
-    assert [(segment.version, len(segment.ids)) for segment in turn.action] == [(1, 6), (3, 6), (4, 6)]
+    assert [(segment.weight_version, len(segment.ids)) for segment in turn.action] == [(1, 6), (3, 6), (4, 6)]
     assert [sampling.max_tokens for _, sampling in generator.requests] == [30, 24, 24, 18]
     assert (turn.text, group.episodes[0].answer, group.generated_tokens) == (ANSWER, "5", 18)
 

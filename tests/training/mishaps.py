@@ -57,7 +57,7 @@ class Straggler(Arpo):
             while True:
                 live = tree.start(banned_ids=ending)
                 await live.step()
-                if live.episode.turns[0].action[-1].version:
+                if live.episode.turns[0].action[-1].weight_version:
                     return live
 
         tries = await asyncio.gather(*(sample_until_new_weights(0.03 * index) for index in range(4)))

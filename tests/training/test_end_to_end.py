@@ -59,7 +59,7 @@ def test_weights_changed_and_reached_the_generator(run, tiny_model_path):
     assert all((after[name] - weight).abs().max() > 1e-3 for name, weight in before.items())
     for step, line in enumerate(run.metrics[1:], 1):
         turns = [turn for group in run.groups(step) for episode in group.episodes for turn in episode.turns]
-        assert {segment.version for turn in turns for segment in turn.action} == {step - 1}
+        assert {segment.weight_version for turn in turns for segment in turn.action} == {step - 1}
         assert line["turns/mean"] > 1.5
         assert line["training/rollout_probs_diff_max"] < 1e-5
     # The policy has moved far from the reference, which a generator with stale weights would still agree with.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.scripted import grow_groups
 from tests.training.runs import TOY
-from verl_agentic import Session, Task, Tool, ToolSpec, Verifier
+from verl_agentic import Task, Tool, ToolSession, ToolSpec, Verifier
 from verl_agentic.adapter.job import Job
 from verl_agentic.data import write_tasks
 from verl_agentic.recipe.load import load_recipe
@@ -26,7 +26,7 @@ def test_g17_tools_and_verifiers_get_nested_parquet_values_unchanged(tmp_path, t
 
         async def open(self, task, seed):
             opened.append(task.extra["extra_info"]["tools_kwargs"])
-            return Session()
+            return ToolSession()
 
     class Scorer(Verifier):
         name = "scorer"

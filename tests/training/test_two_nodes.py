@@ -127,12 +127,12 @@ def test_a_turn_that_new_weights_cut_has_each_parts_own_version_logprobs_and_ent
     run = results.run("asynchronous")
     cut, fork = groups_of(run, 2)[0].episodes
     (turn,) = cut.turns
-    assert [segment.version for segment in turn.action] == [0, 1] and turn.action_tokens == 48
-    assert fork.turns[0].action[0] is turn.action[0] and fork.turns[0].action[1].version == 1
+    assert [segment.weight_version for segment in turn.action] == [0, 1] and turn.action_tokens == 48
+    assert fork.turns[0].action[0] is turn.action[0] and fork.turns[0].action[1].weight_version == 1
 
     model, context = AutoModelForCausalLM.from_pretrained(tiny_model_path), list(turn.prompt.ids)
     for segment in turn.action:
-        if segment.version:
+        if segment.weight_version:
             model.load_state_dict(dict(Checkpoint(run.checkpoint(1)).weights()))
         with torch.no_grad():
             logits = model(torch.tensor([[*context, *segment.ids]])).logits[0, len(context) - 1 : -1]

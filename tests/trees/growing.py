@@ -11,9 +11,9 @@ from verl_agentic import (
     InfrastructureError,
     Parent,
     Segment,
-    Session,
     Task,
     Tool,
+    ToolSession,
     ToolSpec,
     Turn,
     Verifier,
@@ -23,7 +23,7 @@ CALL = "<note>a</note>"
 ANSWER = "<answer>1</answer>"
 
 
-class Pad(Session):
+class Pad(ToolSession):
     def __init__(self):
         self.text = ""
 

@@ -45,7 +45,7 @@ def test_each_sampled_token_has_its_own_numbers(groups, make_run):
 
 def test_a_written_turn_takes_no_numbers_from_the_sampled_one_after_it():
     turns = [Turn(action=[Segment("action", [1, 2])]), Turn(action=[Segment("action", [3], [-0.5], [0.25])])]
-    (shown,) = in_full(Group(TASK, [Episode("0", turns, stale=True)]), None)["episodes"]
+    (shown,) = in_full(Group(TASK, [Episode("0", turns, replayed=True)]), None)["episodes"]
     assert [turn["logprob"] for turn in shown["turns"]] == [[None, None], [-0.5]]
     assert [turn["entropy"] for turn in shown["turns"]] == [[None, None], [0.25]]
 

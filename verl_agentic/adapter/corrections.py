@@ -38,10 +38,10 @@ def penalize_divergence(
 def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, float]:
     """Sets the importance weights and rejects tokens, as far as `algorithm.rollout_correction` asks.
 
-    A stale episode has nothing to compare: it keeps every token, with a weight of 1.
+    A replayed episode has nothing to compare: it keeps every token, with a weight of 1.
     """
     sampled = _sampled(groups)
-    if not (episodes := [episode for episode in sampled if not episode.stale]):
+    if not (episodes := [episode for episode in sampled if not episode.replayed]):
         return {}
     fields = {_WEIGHTS: _WEIGHTS} if settings.rollout_is else {}
     fields |= {KEPT: "response_mask"} if settings.rollout_rs else {}
@@ -49,7 +49,7 @@ def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, flo
     metrics = _merged([_correct(own, unnormalized, fields) for own in slices], slices, settings.rollout_is)
     if settings.rollout_is and settings.rollout_is_batch_normalize:
         metrics["rollout_corr/rollout_is_batch_norm_factor"] = _normalize(episodes, settings.rollout_is)
-    for episode in (episode for episode in sampled if episode.stale):
+    for episode in (episode for episode in sampled if episode.replayed):
         episode.arrays |= {name: np.ones(episode.action_tokens) for name in fields}
     return metrics
 

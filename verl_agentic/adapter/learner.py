@@ -55,7 +55,7 @@ class Learner:
 
     def _needs_old_pass(self, episodes: Sequence[Episode]) -> bool:
         """Otherwise the one update computes the old log-probabilities itself: they are its own, without gradient."""
-        if self._needs & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS} or any(episode.stale for episode in episodes):
+        if self._needs & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS} or any(episode.replayed for episode in episodes):
             return True
         return not self._correction.bypass_mode and bool(
             not self._parts.settings.skip_idle_work
@@ -78,7 +78,7 @@ class Learner:
             entropies = [episode.array("old_entropy") for episode in episodes]
             metrics["actor/entropy"] = float(np.concatenate(entropies).mean())
         if self._correction.bypass_mode:
-            old = [row.spread("old_logprobs") if row.episode.stale else row.rollout_logprobs for row in rows]
+            old = [row.spread("old_logprobs") if row.episode.replayed else row.rollout_logprobs for row in rows]
             store("old_logprobs", groups, rows, old)
         elif old_pass:
             metrics |= correct_for_rollout(groups, self._correction)
@@ -151,7 +151,7 @@ class Learner:
         """Which rows to send to the engine. `fresh`: the weights are still those of the old log-probabilities."""
         if Need.CURRENT_LOGPROBS in self._needs and batch.rows:
             # A plugin may give a replay the old log-probabilities of the weights that sampled it.
-            differ = any(row.episode.stale or changes_context(row.episode) for row in batch.rows)
+            differ = any(row.episode.replayed or changes_context(row.episode) for row in batch.rows)
             if fresh and not self._correction.bypass_mode and not differ:
                 logprobs, entropy = batch.per_token["old_logprobs"], batch.per_token["old_entropy"]
             else:

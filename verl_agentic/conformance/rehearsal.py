@@ -13,7 +13,7 @@ from verl_agentic.episode import Call, Episode, Group, Result, Task
 from verl_agentic.plugin.base import Context, Need, Plugin
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool
-from verl_agentic.plugin.tool_manager import Specs, ToolManager
+from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.recipe.parts import Parts, assemble
 from verl_agentic.recipe.settings import Settings
 from verl_agentic.rollout.live import LiveEpisode
@@ -89,10 +89,10 @@ class _Numbered(ToolManager):
 
     name = "numbered"
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         return "call 0\ncall 0\ncall 0\ncall 1\ncall 2"
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         calls = []
         for number in re.findall("call ([012])", text) if specs else ():
             spec = random.Random(text).choice(list(specs.values()))

@@ -66,7 +66,7 @@ class Samples:
             episode.tables = _teacher_tables(group, episode) if Need.CANDIDATES in self.needs else {}
             episode.answer = str(episode.reward)
             for turn in episode.turns if "predicted" in self.needs else ():
-                turn.predicted = (len(turn.observation.ids) - 1,) if turn.observation else ()
+                turn.predicted_positions = (len(turn.observation.ids) - 1,) if turn.observation else ()
         return group
 
     def _turn(self, rng: random.Random, lengths: list[int], index: int) -> dict:
@@ -98,7 +98,7 @@ def engine_arrays(group: Group, episode: Episode) -> dict[str, np.ndarray]:
     """What forward passes would give for the episode, wherever it stands in a batch."""
     rng = np.random.default_rng(list(f"{group.task.id} {episode.id}".encode()))
     logged = [value for turn in episode.turns for value in turn.logprobs]
-    sampled = np.full(episode.action_tokens, -1.0) if episode.stale else np.array(logged)
+    sampled = np.full(episode.action_tokens, -1.0) if episode.replayed else np.array(logged)
 
     def noise(size: float) -> np.ndarray:
         return rng.uniform(-size, size, len(sampled))

@@ -29,9 +29,9 @@ class Retokenizer:
         return None if changes_context(episode) else self._rewritten(episode.turns)
 
     def _shown(self, turn: Turn) -> Toolbox:
-        if turn.offered is None:
+        if turn.offered_tools is None:
             return self.toolbox
-        specs = (ToolSpec(**schema["function"]) for schema in turn.offered)
+        specs = (ToolSpec(**schema["function"]) for schema in turn.offered_tools)
         return self.toolbox.showing({spec.name: spec for spec in specs}, self.chat)
 
     def _is_own(self, first: Turn) -> bool:
@@ -46,7 +46,7 @@ class Retokenizer:
             transcript.stop_at(shown.stop_strings, shown.ends_turn, ())
             wording = self._wording(old, turns[:index], transcript.ids, shown)
             prompt = wordings.prompt(wording) if wording else None
-            turn = replace(old, prompt=prompt, action=[], observation=None, text="", predicted=())
+            turn = replace(old, prompt=prompt, action=[], observation=None, text="", predicted_positions=())
             wordings.show_note(rewritten, turn)
             transcript.begin(turn)
             if old.text:

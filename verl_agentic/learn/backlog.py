@@ -92,8 +92,10 @@ class Backlog:
 
 def staleness(groups: Sequence[Group], step: int) -> dict[str, float]:
     """verl's metrics: how many versions of the weights sampled an episode, and how far they are behind the step's."""
-    episodes = (episode for group in groups for episode in group.episodes if not episode.stale)
-    sampled = ([s.version for turn in episode.turns for s in turn.action if s.kind == "action"] for episode in episodes)
+    episodes = (episode for group in groups for episode in group.episodes if not episode.replayed)
+    sampled = (
+        [s.weight_version for turn in episode.turns for s in turn.action if s.kind == "action"] for episode in episodes
+    )
     bounds = [(min(versions), max(versions)) for versions in sampled if versions]
     series = {
         "spans": [newest - oldest + 1 for oldest, newest in bounds],

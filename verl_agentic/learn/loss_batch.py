@@ -31,9 +31,9 @@ class LossBatch:
       in all rows of its episode);
     - for the whole mini-batch, on all ranks: the divisors `tokens` and `episodes`.
 
-    Two lie over observations instead: `observed` marks the tokens of `Turn.predicted`, and `observation_logprobs` has
-    theirs. `compute` also gets the episodes' `tables`, with their further axes, and `candidate_logprobs`: the policy's
-    log-probabilities of the ids in the table `candidate_ids`.
+    Two lie over observations instead: `observed` marks the tokens of `Turn.predicted_positions`, and
+    `observation_logprobs` has theirs. `compute` also gets the episodes' `tables`, with their further axes, and
+    `candidate_logprobs`: the policy's log-probabilities of the ids in the table `candidate_ids`.
     """
 
     arrays: dict[str, Tensor]

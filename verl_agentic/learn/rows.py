@@ -24,7 +24,7 @@ class Row:
     span: slice
     """Which of the episode's action tokens it holds."""
     observed: np.ndarray
-    """The observation tokens that are trained: those of `Turn.predicted`."""
+    """The observation tokens that are trained: those of `Turn.predicted_positions`."""
 
     def spread(self, name: str) -> np.ndarray:
         """The episode's array over this row's response, or zeros if it has none."""
@@ -71,7 +71,7 @@ def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
             actions = actions[:end]
             ids = _joined([prompt.ids, *(segment.ids for _, segment in pieces)], np.int64)[: len(prompt.ids) + end]
             logprobs = np.zeros(end, dtype=np.float32)
-            if not episode.stale:
+            if not episode.replayed:
                 logprobs[actions] = _joined([segment.logprobs for _, segment in pieces], np.float32)
             trained = actions & open_to_loss[:end]
             turn = np.repeat([index for index, _ in pieces], lengths)[:end]
@@ -86,10 +86,10 @@ def _joined(runs: Sequence[Sequence[float]], dtype: type) -> np.ndarray:
 
 def _predicted(turns: Sequence[Turn], tokens: int) -> np.ndarray:
     predicted = np.zeros(tokens, dtype=bool)
-    if any(len(turn.predicted) for turn in turns):
+    if any(len(turn.predicted_positions) for turn in turns):
         for turn, end in zip(turns, accumulate(turn.tokens for turn in turns), strict=True):
             if turn.observation is not None:
-                predicted[end - len(turn.observation.ids) : end][list(turn.predicted)] = True
+                predicted[end - len(turn.observation.ids) : end][list(turn.predicted_positions)] = True
     return predicted
 
 

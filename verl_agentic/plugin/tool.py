@@ -31,7 +31,7 @@ class ToolSpec:
         return {"type": "function", "function": function}
 
 
-class Session:
+class ToolSession:
     """A tool's state in one episode."""
 
     opening: str | None = None
@@ -43,7 +43,7 @@ class Session:
         """Raises CallError for the model's mistakes. Any other exception is the infrastructure's failure."""
         raise NotImplementedError
 
-    async def copy(self) -> Session:
+    async def copy(self) -> ToolSession:
         """An independent session in the same state, for a tool that forks by `copy`."""
         return copy.deepcopy(self)
 
@@ -80,7 +80,7 @@ class Tool(Plugin):
         return False
 
     def forks(self) -> Literal["stateless", "copy", "replay", "never"]:
-        """How a fork gets its state: it has none, from `Session.copy`, or by repeating the calls in a new session."""
+        """How a fork gets its state: it has none, from `ToolSession.copy`, or by repeating the calls."""
         return "stateless" if type(self).open is Tool.open else "never"
 
     async def setup(self) -> Sequence[ToolSpec]:
@@ -90,7 +90,7 @@ class Tool(Plugin):
     async def teardown(self) -> None:
         """Undoes `setup`."""
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         """A new session. All episodes of a group get the same seed."""
         return _FunctionSession(self._function)
 
@@ -104,7 +104,7 @@ class Tool(Plugin):
 
 
 @dataclass
-class _FunctionSession(Session):
+class _FunctionSession(ToolSession):
     function: TypedFunction
 
     async def call(self, call: Call) -> Result | str:

@@ -10,7 +10,7 @@ from verl_agentic.episode import Call, Message, Result
 from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.tool import ToolSpec
 
-Specs = Mapping[str, ToolSpec]
+ToolSpecs = Mapping[str, ToolSpec]
 
 
 class ToolManager(Plugin):
@@ -31,26 +31,26 @@ class ToolManager(Plugin):
     answer_tag: str | None = None
     """The tag around the final answer, such as `answer`. With none, the whole last turn is the answer."""
 
-    def setup(self, specs: Specs, write_call: Callable[[Call], str]) -> None:
+    def setup(self, specs: ToolSpecs, write_call: Callable[[Call], str]) -> None:
         """Raises ValueError, with the reason, if it cannot serve these tools. It runs once the tools have started.
 
         `write_call` gives the text in which the model's chat template writes a call.
         """
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         """Text for the system message that tells the model how to call these tools, which may be none."""
         return f"Give your final answer in <{self.answer_tag}></{self.answer_tag}>." if self.answer_tag else ""
 
-    def stop_strings(self, specs: Specs) -> Sequence[str]:
+    def stop_strings(self, specs: ToolSpecs) -> Sequence[str]:
         """Text that ends a turn."""
         return ()
 
-    def ends_turn(self, text: str, specs: Specs) -> bool:
+    def ends_turn(self, text: str, specs: ToolSpecs) -> bool:
         """Whether the stop string that the text ends with really ends the turn. If not, sampling goes on."""
         return True
 
     @abstractmethod
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         """The calls in a turn. It never raises: a malformed call has its `error` set."""
 
     @abstractmethod
@@ -65,6 +65,6 @@ class ToolManager(Plugin):
         _, opening, answer = before.rpartition(f"<{self.answer_tag}>")
         return answer.strip() if opening else None
 
-    def call_opening(self, text: str, specs: Specs) -> int | None:
+    def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         """Where in the text the marker that opens the first call ends."""
         return None

@@ -41,4 +41,4 @@ def _start_of(turn: Turn, tokens: int) -> Turn:
     if tokens > 0:
         raise ValueError("an episode cannot be forked inside an observation")
     start = Turn(turn.prompt, turn.context, action, state=turn.state, role=turn.role)
-    return replace(start, trained_prompt=turn.trained_prompt, offered=turn.offered, note=turn.note)
+    return replace(start, trained_prompt=turn.trained_prompt, offered_tools=turn.offered_tools, note=turn.note)

@@ -11,7 +11,7 @@ from typing import Any
 from verl_agentic.episode import Call, Episode, Message, Parent, Result, StopReason, Turn
 from verl_agentic.errors import InfrastructureError, TrainingError
 from verl_agentic.plugin.tool import ToolSpec
-from verl_agentic.plugin.tool_manager import Specs
+from verl_agentic.plugin.tool_manager import ToolSpecs
 from verl_agentic.rollout.forks import first_tokens, first_turns
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.scoring import final_answer, score_episode
@@ -57,7 +57,7 @@ class LiveEpisode:
         return not self._writer.transcript.complete
 
     @property
-    def specs(self) -> Specs:
+    def specs(self) -> ToolSpecs:
         """What the model is told that it can call."""
         return self._writer.shown.specs if self._writer.start.tools else {}
 
@@ -114,7 +114,7 @@ class LiveEpisode:
             shared, begun = first_tokens(own, tokens)
         labels = {key: value for key, value in self.episode.labels.items() if key != "failure"}
         episode = Episode(f"{self.episode.id}.{self._forks}", shared, Parent(self.episode.id, tokens), labels)
-        episode.stale = self.episode.stale
+        episode.replayed = self.episode.replayed
         self._forks += 1
         child = LiveEpisode(self._writer.fork(episode, begun), self._sessions.fork(len(shared)))
         self.tree.episodes.append(child)
@@ -176,7 +176,7 @@ class LiveEpisode:
     ) -> Turn:
         """Like `generate`, but the turn is this text, such as a side model's, up to any stop string in it.
 
-        It is masked unless `trained`, which makes the episode `stale`.
+        It is masked unless `trained`, which makes the episode `replayed`.
         """
         turn = await self._writer.write(await self._blank_turn(context, role), text, trained)
         if self.cut_off:
@@ -267,7 +267,7 @@ class LiveEpisode:
         context = context if context is not None or self.episode.turns else opening
         usual = self.specs == self._sessions.toolbox.specs
         offered = None if usual else [spec.as_openai() for spec in self.specs.values()]
-        return Turn(context=context, state=self._state, role=role, offered=offered)
+        return Turn(context=context, state=self._state, role=role, offered_tools=offered)
 
     def _inherit_ending(self, parent: LiveEpisode) -> None:
         stop, self._given_answer = parent.episode.stop, parent._given_answer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from verl_agentic.episode import Call, Result, Task
 from verl_agentic.errors import CallError, InfrastructureError, TrainingError
-from verl_agentic.plugin.tool import Session
+from verl_agentic.plugin.tool import ToolSession
 from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.tool_runner import ToolRunner, presentable
 from verl_agentic.rollout.toolbox import Toolbox
@@ -24,7 +24,7 @@ class _Past(NamedTuple):
     runner: ToolRunner
     call: Call
     result: Result
-    copy: Session | None = None
+    copy: ToolSession | None = None
     """The state after it, if it was the turn's last to a tool that forks by copying."""
 
 
@@ -39,7 +39,7 @@ class Sessions:
     keeps_copies: bool
     enabled: bool
     _past: list[_Past] = field(default_factory=list)
-    _open: dict[ToolRunner, Session] = field(default_factory=dict)
+    _open: dict[ToolRunner, ToolSession] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.scope.on_close(self.close)
@@ -48,7 +48,7 @@ class Sessions:
         """The state after the episode's first turns."""
         return replace(self, _past=[past for past in self._past if past.turn < turns], _open={})
 
-    async def environments(self) -> list[Session]:
+    async def environments(self) -> list[ToolSession]:
         return [await self._session(runner) for runner in self.toolbox.environments if self.enabled]
 
     async def run(self, calls: Sequence[Call], turn: int) -> list[Result]:
@@ -118,7 +118,7 @@ class Sessions:
         self._past += past
         return results + [Result("Error: the episode has ended.", "invalid")] * (len(calls) - len(results))
 
-    async def _session(self, runner: ToolRunner) -> Session:
+    async def _session(self, runner: ToolRunner) -> ToolSession:
         if runner in self._open:
             return self._open[runner]
         own = [] if runner.forks == "stateless" else [past for past in self._past if past.runner is runner]

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from verl_agentic.episode import Call, Result, Task
 from verl_agentic.errors import CallError, InfrastructureError, InputError
-from verl_agentic.plugin.tool import Session, Tool
+from verl_agentic.plugin.tool import Tool, ToolSession
 from verl_agentic.plugin.tool_manager import ToolManager
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class ToolRunner:
         self._slots = asyncio.Semaphore(tool.concurrency)
         self._cache: LRUCache[str, Result] | None = LRUCache(tool.cache) if tool.cache else None
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         try:
             return await self._attempt(
                 lambda: self._in_time(self.tool.open(task, seed), self._patience), self.tool.retries
@@ -49,16 +49,16 @@ class ToolRunner:
         except InputError as error:
             raise InputError(f"the {self.tool} cannot serve task {task.id}: {error}") from None
 
-    async def copy(self, session: Session) -> Session:
+    async def copy(self, session: ToolSession) -> ToolSession:
         return await self._attempt(lambda: self._in_time(session.copy(), self._patience), self.tool.retries)
 
-    async def close(self, session: Session) -> None:
+    async def close(self, session: ToolSession) -> None:
         try:
             await self._in_time(session.close(), self._patience)
         except Exception:
             logger.warning("A session of the %s failed to close", self.tool, exc_info=True)
 
-    async def call(self, session: Session, call: Call) -> Result:
+    async def call(self, session: ToolSession, call: Call) -> Result:
         if self._cache is None:
             return await self._call(session, call)
         key = json.dumps([call.name, call.arguments], sort_keys=True, default=str)
@@ -68,11 +68,11 @@ class ToolRunner:
                 self._cache[key] = result
         return result
 
-    async def _call(self, session: Session, call: Call) -> Result:
+    async def _call(self, session: ToolSession, call: Call) -> Result:
         retries = self.tool.retries if self.forks == "stateless" else 0
         return presentable(await self._attempt(lambda: self._call_once(session, call), retries), self._manager)
 
-    async def _call_once(self, session: Session, call: Call) -> Result:
+    async def _call_once(self, session: ToolSession, call: Call) -> Result:
         try:
             value = await self._in_time(session.call(call), self.tool.timeout)
         except CallError as error:

@@ -8,7 +8,7 @@ from typing import Any
 from verl_agentic.episode import Call, Result
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.tool import Tool, ToolSpec
-from verl_agentic.plugin.tool_manager import Specs, ToolManager
+from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.tool_runner import ToolRunner
 
@@ -41,7 +41,7 @@ class Toolbox:
         self._prepare_manager(chat)
         self._describe()
 
-    def showing(self, specs: Specs, chat: Chat) -> "Toolbox":
+    def showing(self, specs: ToolSpecs, chat: Chat) -> "Toolbox":
         """One that tells the model of these tools instead."""
         other = copy.copy(self)
         other.specs = dict(specs)

@@ -12,7 +12,7 @@ from verl_agentic.episode import Episode, Message, Segment, Task, Turn
 from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, derive_seed
 from verl_agentic.plugin.rollout_kinds import Guide, Signal
-from verl_agentic.plugin.tool_manager import Specs
+from verl_agentic.plugin.tool_manager import ToolSpecs
 from verl_agentic.recipe.parts import Environment
 from verl_agentic.rollout.barrier import Barrier
 from verl_agentic.rollout.chat import Chat
@@ -83,7 +83,7 @@ class Tree:
         self._counts.tokens = tokens
 
     @property
-    def specs(self) -> Specs:
+    def specs(self) -> ToolSpecs:
         """What the model can call."""
         return self._toolbox.specs
 

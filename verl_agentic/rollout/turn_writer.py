@@ -55,7 +55,7 @@ class TurnWriter:
         if ids := [*chat.encode(text), chat.end_ids[0]][: max(transcript.room, 0)]:
             transcript.add_action(turn, Segment("action", ids))  # It cuts only an action at its stop string.
             turn.action[-1] = replace(turn.action[-1], kind="action" if trained else "forced")
-            self.episode.stale |= trained
+            self.episode.replayed |= trained
         return turn
 
     def reply(self, reply: str | list[Message]) -> bool:

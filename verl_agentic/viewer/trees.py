@@ -70,7 +70,7 @@ def _episode(episode: Episode, tokenizer: Tokenizer | None) -> dict[str, Any]:
         "parts": _numbers(episode.reward_parts),
         "labels": {name: _text(value) for name, value in episode.labels.items()},
         "trained": episode.trained,
-        "stale": episode.stale,
+        "replayed": episode.replayed,
         "trainFrom": episode.train_from,
         "entropyName": entropy_name,
         "turns": [_turn(turn, numbers, tokenizer) for turn in episode.turns],

@@ -2,7 +2,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from verl_agentic import Call, Message, Result, Specs, ToolManager
+from verl_agentic import Call, Message, Result, ToolManager, ToolSpecs
 
 _CALL = re.compile(r"^CALL (\S+)(.*)$", re.MULTILINE)
 
@@ -12,12 +12,12 @@ class CallLines(ToolManager):
 
     name = "call_lines"
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         tools = [f"{name}: {spec.description} {json.dumps(spec.parameters)}" for name, spec in specs.items()]
         how = ["To use one of these tools, write a line: CALL name {JSON arguments}"] if tools else []
         return "\n".join([*how, *tools, super().instructions(specs)]).strip()
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         return [_read_call(name, arguments) for name, arguments in _CALL.findall(text)]
 
     def reply(self, calls: Sequence[Call], results: Sequence[Result]) -> list[Message]:

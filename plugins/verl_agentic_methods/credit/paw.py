@@ -18,7 +18,7 @@ _CONTENT = "content-5d1e7b"
 
 
 class ObservationText(Signal):
-    """Marks each observation's own tokens as `predicted`, and leaves out the chat template's around them."""
+    """Marks each observation's own tokens as `predicted_positions`, and leaves out the chat template's around them."""
 
     name = "paw"
     paper = "arXiv 2606.02388"
@@ -29,7 +29,7 @@ class ObservationText(Signal):
 
     async def measure(self, episode: Episode, tree: Tree) -> None:
         for turn in episode.turns:
-            turn.predicted = tuple(_own_tokens(turn, tree))
+            turn.predicted_positions = tuple(_own_tokens(turn, tree))
 
 
 def _own_tokens(turn: Turn, tree: Tree) -> Iterator[int]:
@@ -77,10 +77,12 @@ class Paw(Loss):
             if episode.trained and episode.action_tokens:
                 ends = np.cumsum([turn.action_tokens for turn in episode.turns])
                 by_turn = zip(np.split(episode.array("old_entropy"), ends[:-1]), episode.turns, strict=True)
-                entropies += [(own.mean() if own.size else 0.0, turn) for own, turn in by_turn if turn.predicted]
+                entropies += [
+                    (own.mean() if own.size else 0.0, turn) for own, turn in by_turn if turn.predicted_positions
+                ]
         kept = math.ceil(round(self.select_fraction * len(entropies), 9))
         for _, turn in sorted(entropies, key=lambda pair: -pair[0])[kept:]:
-            turn.predicted = ()
+            turn.predicted_positions = ()
 
     def prepare(self, batch: LossBatch) -> dict[str, Tensor | float]:
         observed = batch["observed"]

@@ -12,9 +12,9 @@ from verl_agentic import (
     CallError,
     InfrastructureError,
     Result,
-    Session,
     Task,
     Tool,
+    ToolSession,
     ToolSpec,
     call_without_blocking,
 )
@@ -43,7 +43,7 @@ class TextEnvironment(Tool):
     async def setup(self) -> list[ToolSpec]:
         return [self._spec()]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         session, seed = _Play(self._spec()), int(column(task, "seed", seed))
         await call_without_blocking(session.start, lambda: self.make(task, seed), seed)
         return session
@@ -52,7 +52,7 @@ class TextEnvironment(Tool):
         return text_spec(self.action, self.description, "action")
 
 
-class _Play(Session):
+class _Play(ToolSession):
     def __init__(self, spec: ToolSpec) -> None:
         self._spec = spec
         self._stepping = threading.Lock()

@@ -49,7 +49,7 @@ class BepaCache(Selector):
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         cache, seeded = state.setdefault("_cache", {}), state.setdefault("seeded", {})
         for group in groups:
-            successes = [each for each in self._successes(group) if each.trained and not each.stale]
+            successes = [each for each in self._successes(group) if each.trained and not each.replayed]
             if successes and self.refresh:
                 cache[group.task.id] = _for_cache(context.rng(self.name, group.task.id).choice(successes))
             elif seed := _seed(group):
@@ -143,4 +143,4 @@ def _for_cache(episode: Episode) -> Episode:
         return replace(turn, prompt=turn.trained_prompt or turn.prompt, trained_prompt=None, context=context)
 
     own = replace(episode, id="injected", turns=[*map(plain, episode.turns)], parent=None, labels=labels, arrays={})
-    return replace(own, counted=True, trained=True, train_from=0, stale=True)
+    return replace(own, counted=True, trained=True, train_from=0, replayed=True)

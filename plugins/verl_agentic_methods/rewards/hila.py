@@ -99,7 +99,7 @@ class Lessons(Selector):
         for group in groups:
             for turn in (turn for e in group.episodes if e.answer for turn in e.turns if turn.role == EXPERT):
                 said = replace(turn, action=[Segment("action", [i for segment in turn.action for i in segment.ids])])
-                lesson = Episode(LESSON, [said], labels={LESSON: True}, counted=False, stale=True)
+                lesson = Episode(LESSON, [said], labels={LESSON: True}, counted=False, replayed=True)
                 store.pop(group.task.id, None)
                 store[group.task.id] = (group.task, lesson)
         state["_lessons"] = dict(list(store.items())[-self.capacity :])

@@ -99,7 +99,7 @@ class Queue(Selector):
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         queues = state.setdefault("_queues", {})
         for index, group in enumerate(groups):
-            new = [_for_queue(episode, f"{context.step}/{index}") for episode in group.counted if not episode.stale]
+            new = [_for_queue(episode, f"{context.step}/{index}") for episode in group.counted if not episode.replayed]
             queues[group.task.id] = [*self._survivors(queues.get(group.task.id, []), len(new)), *new][
                 -self.group_size :
             ]
@@ -115,7 +115,7 @@ def _for_queue(episode: Episode, origin: str) -> Episode:
     """The episode without its ties to the tree and the step that it came from."""
     labels = {**episode.labels, QUEUED: True}
     return replace(
-        episode, id=f"{origin}/{episode.id}", parent=None, train_from=0, arrays={}, labels=labels, stale=True
+        episode, id=f"{origin}/{episode.id}", parent=None, train_from=0, arrays={}, labels=labels, replayed=True
     )
 
 

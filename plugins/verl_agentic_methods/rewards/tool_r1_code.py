@@ -17,11 +17,11 @@ from verl_agentic import (
     CallError,
     LiveEpisode,
     Result,
-    Session,
     Setup,
     StopReason,
     Task,
     Tool,
+    ToolSession,
     ToolSpec,
 )
 from verl_agentic_methods.rewards import _r1_guest
@@ -60,12 +60,12 @@ class CodeInterpreter(Sandboxed, Tool):
         await self.try_sandbox()
         return [text_spec(INTERPRETER, "Runs Python code.", "code")]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         return _CodeSession(Interpreter(self, seed))
 
 
 @dataclass
-class _CodeSession(Session):
+class _CodeSession(ToolSession):
     interpreter: Interpreter
     used: bool = False
 

@@ -78,4 +78,4 @@ class ReplayArpoFormat(Shaper):
 def _for_replay(episode: Episode) -> Episode:
     """The episode without its ties to the tree and the step that it came from."""
     labels = {**episode.labels, REPLAYED: True}
-    return replace(episode, id=REPLAYED, parent=None, train_from=0, arrays={}, labels=labels, stale=True)
+    return replace(episode, id=REPLAYED, parent=None, train_from=0, arrays={}, labels=labels, replayed=True)

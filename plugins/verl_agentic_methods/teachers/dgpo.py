@@ -56,7 +56,7 @@ class Dgpo(Shaper):
 
     def shape(self, groups: Sequence[Group], context: Context) -> None:
         for episode in (episode for group in groups for episode in group.episodes):
-            if episode.action_tokens and not episode.stale and episode.rewards_by_token().max() < self.wrong_below:
+            if episode.action_tokens and not episode.replayed and episode.rewards_by_token().max() < self.wrong_below:
                 log_ratio = np.concatenate([turn.logprobs for turn in episode.turns]) - episode.array(TEACHER_LOGPROBS)
                 penalty = self.kl_coef * self._divergence(log_ratio)
                 episode.arrays["token_rewards"] = episode.arrays.get("token_rewards", 0.0) - penalty

@@ -2,7 +2,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from verl_agentic import Call, CallError, Message, Result, Specs, ToolManager
+from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
 from verl_agentic_methods.tool_managers._arguments import read_body
 
 _FENCE = re.compile(r"^[ \t]*+```[ \t]*+([^`\s]*+)[ \t\r]*+$", re.MULTILINE)
@@ -23,11 +23,11 @@ class Code(ToolManager):
     describe: bool = True
     """Whether to add instructions on the tools and the fences to the system message."""
 
-    def setup(self, specs: Specs, write_call: Callable[[Call], str]) -> None:
+    def setup(self, specs: ToolSpecs, write_call: Callable[[Call], str]) -> None:
         if unknown := sorted(set(self.languages.values()) - specs.keys()):
             raise ValueError(f"`languages` names '{unknown[0]}', but the tools are: {', '.join(specs) or 'none'}")
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         if not self.describe:
             return ""
         lines = [f"```{name}: {spec.description}" for name, spec in specs.items()]
@@ -36,13 +36,13 @@ class Code(ToolManager):
             lines = ["To run something, write it in a fenced block that opens with one of these:", *lines, results]
         return "\n".join([*lines, super().instructions(specs)]).strip()
 
-    def stop_strings(self, specs: Specs) -> list[str]:
+    def stop_strings(self, specs: ToolSpecs) -> list[str]:
         return [_LAST_FENCE] if specs and self.placement == "inline" else []
 
-    def ends_turn(self, text: str, specs: Specs) -> bool:
+    def ends_turn(self, text: str, specs: ToolSpecs) -> bool:
         return any(closing for _, _, closing in self._blocks(text, specs))
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         calls = []
         for name, opening, closing in self._blocks(text, specs):
             try:
@@ -57,10 +57,10 @@ class Code(ToolManager):
         text = "".join(f"```{self.result_language}\n{result.text.rstrip()}\n```\n" for result in results)
         return text if self.placement == "inline" else [{"role": "user", "content": text.rstrip()}]
 
-    def call_opening(self, text: str, specs: Specs) -> int | None:
+    def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         return next((opening.end() for _, opening, _ in self._blocks(text, specs)), None)
 
-    def _blocks(self, text: str, specs: Specs) -> Iterator[tuple[str, re.Match[str], re.Match[str] | None]]:
+    def _blocks(self, text: str, specs: ToolSpecs) -> Iterator[tuple[str, re.Match[str], re.Match[str] | None]]:
         """The tool, the opening fence and the closing one, of each block that calls a tool."""
         fences = _FENCE.finditer(text)
         for opening in fences:

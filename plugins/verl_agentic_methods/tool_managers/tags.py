@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
-from verl_agentic import Call, CallError, Message, Result, Specs, ToolManager, ToolSpec
+from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpec, ToolSpecs
 from verl_agentic_methods.tool_managers._arguments import main_argument, read_body
 
 Tag = Annotated[str, StringConstraints(pattern=r"^[^<>/\s]+$")]
@@ -32,7 +32,7 @@ class Tags(ToolManager):
     describe: bool = True
     """Whether to add instructions on the tools and the tags to the system message."""
 
-    def setup(self, specs: Specs, write_call: Callable[[Call], str]) -> None:
+    def setup(self, specs: ToolSpecs, write_call: Callable[[Call], str]) -> None:
         if unknown := sorted(self.tags.keys() - specs.keys()):
             raise ValueError(f"`tags` names '{unknown[0]}', but the tools are: {', '.join(specs) or 'none'}")
         taken = [self.result_tag, self.answer_tag]
@@ -41,7 +41,7 @@ class Tags(ToolManager):
                 raise ValueError(f"a tool cannot have the tag <{tag}>: give it another in `tags`")
             taken.append(tag)
 
-    def instructions(self, specs: Specs) -> str:
+    def instructions(self, specs: ToolSpecs) -> str:
         if not self.describe:
             return ""
         lines = [self._usage(spec) for spec in specs.values()]
@@ -50,10 +50,10 @@ class Tags(ToolManager):
             lines = ["You can call these tools:", *lines, results]
         return "\n".join([*lines, super().instructions(specs)]).strip()
 
-    def stop_strings(self, specs: Specs) -> list[str]:
+    def stop_strings(self, specs: ToolSpecs) -> list[str]:
         return [f"</{tag}>" for tag in [*map(self._tag, specs), self.answer_tag] if tag]
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         calls, position = [], 0
         for spec, marker in self._markers(text, specs):
             if marker.start() < position:
@@ -76,10 +76,10 @@ class Tags(ToolManager):
         text = "".join(f"<{self.result_tag}>{result.text}</{self.result_tag}>" for result in results)
         return text if self.placement == "inline" else [{"role": "user", "content": text}]
 
-    def call_opening(self, text: str, specs: Specs) -> int | None:
+    def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         return next((marker.end() for _, marker in self._markers(text, specs) if not marker[1]), None)
 
-    def _markers(self, text: str, specs: Specs) -> Iterator[tuple[ToolSpec, re.Match[str]]]:
+    def _markers(self, text: str, specs: ToolSpecs) -> Iterator[tuple[ToolSpec, re.Match[str]]]:
         for marker in _ANY_TAG.finditer(text):
             name = self._renamed.get(marker[2], marker[2])
             if name in specs and self._tag(name) == marker[2]:

@@ -2,7 +2,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from verl_agentic import Call, CallError, Message, Result, Specs, ToolManager
+from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
 from verl_agentic_methods.tool_managers._arguments import read_json, read_value
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
@@ -22,7 +22,7 @@ class Template(ToolManager):
 
     _bare: bool = False
 
-    def setup(self, specs: Specs, write_call: Callable[[Call], str]) -> None:
+    def setup(self, specs: ToolSpecs, write_call: Callable[[Call], str]) -> None:
         if not specs:
             return
         written = write_call(_PROBE)
@@ -33,7 +33,7 @@ class Template(ToolManager):
                 "Use the tag manager: agentic.tool_manager.name=tags"
             )
 
-    def parse(self, text: str, specs: Specs) -> list[Call]:
+    def parse(self, text: str, specs: ToolSpecs) -> list[Call]:
         if self._bare:
             opening = _BARE_OPENING.match(text)
             return [_read_call(text[opening.start(1) :], specs)] if opening else []
@@ -44,7 +44,7 @@ class Template(ToolManager):
         pairs = zip(calls, results, strict=True)
         return [{"role": "tool", "name": call.name, "content": result.text} for call, result in pairs]
 
-    def call_opening(self, text: str, specs: Specs) -> int | None:
+    def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         if self._bare:
             return opening.end() if (opening := _BARE_OPENING.match(text)) else None
         return found + len(_OPEN) if (found := text.find(_OPEN)) >= 0 else None
@@ -55,7 +55,7 @@ def _blocks(text: str) -> Iterator[tuple[str, str]]:
         yield piece.partition(_CLOSE)[:2]
 
 
-def _read_call(body: str, specs: Specs) -> Call:
+def _read_call(body: str, specs: ToolSpecs) -> Call:
     try:
         return _read_xml_call(body, specs) if body.startswith("<function=") else _read_json_call(body)
     except CallError as error:
@@ -74,7 +74,7 @@ def _read_json_call(body: str) -> Call:
     return Call(name, arguments)
 
 
-def _read_xml_call(body: str, specs: Specs) -> Call:
+def _read_xml_call(body: str, specs: ToolSpecs) -> Call:
     name, _, rest = body.removeprefix("<function=").partition(">")
     if not rest.endswith("</function>"):
         raise CallError("a call is <function=NAME>, its parameters, then </function>.")

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from verl_agentic import Call, Result, Session, Setup, Task, Tool, ToolSpec, TypedFunction
+from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, TypedFunction
 from verl_agentic_methods.tools._support import load_callable
 
 
@@ -29,7 +29,7 @@ class Function(Tool):
     async def setup(self) -> list[ToolSpec]:
         return [function.spec for function in self._functions.values()]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         return _Functions(self._functions)
 
     @cached_property
@@ -39,7 +39,7 @@ class Function(Tool):
 
 
 @dataclass
-class _Functions(Session):
+class _Functions(ToolSession):
     functions: dict[str, TypedFunction]
 
     async def call(self, call: Call) -> Result | str:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from verl_agentic import Call, InfrastructureError, InputError, Result, Session, Setup, Task, Tool, ToolSpec
+from verl_agentic import Call, InfrastructureError, InputError, Result, Setup, Task, Tool, ToolSession, ToolSpec
 from verl_agentic_methods.tools._mcp_connection import Connection
 from verl_agentic_methods.tools._support import require_extra
 
@@ -68,7 +68,7 @@ class Mcp(Tool):
         if self._shared:
             await self._shared.close()
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         if self._shared and self.state == "stateless":
             return _McpSession(self._shared, shared=True)
         connection = Connection(self._connect)
@@ -98,7 +98,7 @@ class Mcp(Tool):
 
 
 @dataclass
-class _McpSession(Session):
+class _McpSession(ToolSession):
     connection: Connection
     shared: bool
 

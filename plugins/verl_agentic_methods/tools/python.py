@@ -2,7 +2,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
-from verl_agentic import Call, Result, Session, Task, Tool, ToolSpec
+from verl_agentic import Call, Result, Task, Tool, ToolSession, ToolSpec
 from verl_agentic_methods.sandbox import Interpreter, Language, Sandboxed
 from verl_agentic_methods.tools._support import text_of, text_spec
 
@@ -27,7 +27,7 @@ class _SandboxTool(Sandboxed, Tool):
         await self.try_sandbox()
         return [_SPECS[self.name]]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         interpreter = Interpreter(self, seed)
         await interpreter.start()
         return _SandboxSession(interpreter)
@@ -59,7 +59,7 @@ class Bash(_SandboxTool):
 
 
 @dataclass
-class _SandboxSession(Session):
+class _SandboxSession(ToolSession):
     interpreter: Interpreter
 
     async def call(self, call: Call) -> Result:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from verl_agentic import Call, Result, Session, Setup, Task, Tool, ToolSpec, call_without_blocking
+from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, call_without_blocking
 from verl_agentic_methods.tools._sqlite import QueryError, ReadsDatabase, run_query
 from verl_agentic_methods.tools._support import text_of, text_spec
 
@@ -30,12 +30,12 @@ class Sql(ReadsDatabase, Tool):
     async def setup(self) -> list[ToolSpec]:
         return [_SPEC]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         return _Database(self, self.file(task))
 
 
 @dataclass
-class _Database(Session):
+class _Database(ToolSession):
     tool: Sql
     file: Path
 

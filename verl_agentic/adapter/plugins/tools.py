@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
-from verl_agentic import Call, CallError, InfrastructureError, Result, Session, Setup, Task, Tool, ToolSpec
+from verl_agentic import Call, CallError, InfrastructureError, Result, Setup, Task, Tool, ToolSession, ToolSpec
 
 
 class VerlTools(Tool):
@@ -54,11 +54,11 @@ class VerlTools(Tool):
         functions = [tool.tool_schema.function for tool in tools]
         return [ToolSpec(f.name, f.description, f.parameters.model_dump(exclude_none=True)) for f in functions]
 
-    async def open(self, task: Task, seed: int) -> Session:
+    async def open(self, task: Task, seed: int) -> ToolSession:
         return _Instances(self, task)
 
 
-class _Instances(Session):
+class _Instances(ToolSession):
     def __init__(self, plugin: VerlTools, task: Task) -> None:
         self._plugin = plugin
         self._kwargs: Mapping[str, Any] = (task.extra.get("extra_info") or {}).get("tools_kwargs") or {}

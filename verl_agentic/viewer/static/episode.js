@@ -39,7 +39,7 @@ function outcome(episode, chooseEpisode) {
   const notes = [
     !episode.trained && "not trained",
     !episode.counted && "outside the statistics",
-    episode.stale && "not sampled in this step",
+    episode.replayed && "not sampled in this step",
   ];
   return el(
     "div.outcome",
