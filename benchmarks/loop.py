@@ -16,11 +16,11 @@ from typing import Any
 
 from benchmarks.measure import MODEL, Figures, alternate
 from verl_agentic import Context, Task, Tool, ToolSpec, TypedFunction
-from verl_agentic.recipe.parts import assemble
-from verl_agentic.recipe.settings import Settings
+from verl_agentic.parts import assemble
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample
 from verl_agentic.rollout.runner import RolloutOptions, RolloutRunner
+from verl_agentic.settings import Settings
 
 SHAPES = [(turns, tools) for turns in (8, 32) for tools in (1, 10)]
 TURNS_PER_RUN = 256

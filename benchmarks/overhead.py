@@ -48,7 +48,7 @@ def measure(sizes: list[int], model: str = MODEL) -> list[dict[str, Any]]:
         connect("cpu", jobs[0].config, pack_trees=True, scratch=folder)
         import ray
 
-        from verl_agentic.adapter.rollout_workers import RolloutWorkers
+        from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 
         try:
             workers = RolloutWorkers(jobs[0].settings, jobs[0].config)
@@ -85,7 +85,7 @@ def _step(job: Job, workers: Any) -> dict[str, Any]:
     import ray
 
     from benchmarks.tasks.archive import Searcher
-    from verl_agentic.adapter.learner import Engines, Learner
+    from verl_agentic.adapter.learning.learner import Engines, Learner
 
     parts, tasks, context = job.parts, job.train_tasks, Context()
     grow = partial(workers.grow, Searcher.of(load_chat(job.config)))

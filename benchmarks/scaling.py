@@ -12,8 +12,8 @@ from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective
 from verl_agentic.learn.packing import pack, split_by_budget, split_evenly
 from verl_agentic.learn.stages import assign_advantages, shape_rewards
-from verl_agentic.recipe.parts import Parts, assemble
-from verl_agentic.recipe.settings import Settings
+from verl_agentic.parts import Parts, assemble
+from verl_agentic.settings import Settings
 from verl_agentic.threads import call_without_blocking
 
 TASKS, EPISODES, TURNS = 100, 16, 4

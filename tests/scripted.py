@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from tests.tiny import tiny_tokenizer
 from verl_agentic import Context, Plugin, Task
-from verl_agentic.recipe.parts import assemble
-from verl_agentic.recipe.settings import Settings
+from verl_agentic.parts import assemble
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample
 from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner
+from verl_agentic.settings import Settings
 
 TASK = Task("t", [{"role": "user", "content": "Go."}], "5")
 

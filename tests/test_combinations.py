@@ -21,11 +21,11 @@ from verl_agentic.conformance.samples import NEEDED_ARRAYS, engine_arrays
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective
 from verl_agentic.learn.stages import assign_advantages, check_numbers
+from verl_agentic.parts import build_plugin
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.compatibility import check_parts
-from verl_agentic.recipe.compose import compose
+from verl_agentic.recipe.checking.compatibility import check_parts
+from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.load import load_recipe
-from verl_agentic.recipe.parts import build_plugin
 from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.training.runs import TOY
-from verl_agentic.adapter.sharing import sessions
+from verl_agentic.adapter.launch.sharing import sessions
 from verl_agentic.cli.main import main
 from verl_agentic.comparison.plan import Budget, plan_runs
 from verl_agentic.comparison.results import Outcome

@@ -18,7 +18,7 @@ def train(model, run_dir):
 
     job = Job.of(load_recipe(RECIPE, [*ON_CPU, f"actor_rollout_ref.model.path={model}", f"agentic.run_dir={run_dir}"]))
     connect("cpu", job.config, pack_trees=False)  # Only for verl's platform, and for Ray's numbers of devices.
-    from verl_agentic.adapter.training import train
+    from verl_agentic.adapter.launch.one_run import train
 
     train(job, print)
 

@@ -32,7 +32,7 @@ def workers(tiny_model_path, tmp_path_factory):
 def update(worker, reference, recipe, groups):
     from verl.trainer.ppo.core_algos import get_kl_controller
 
-    from verl_agentic.adapter.learner import Engines, Learner
+    from verl_agentic.adapter.learning.learner import Engines, Learner
 
     engines = Engines(1, worker.infer_batch, worker.train_mini_batch, reference.infer_batch, None, None)
     learner = Learner(recipe.parts, recipe.config, engines, get_kl_controller(recipe.config.algorithm.kl_ctrl))

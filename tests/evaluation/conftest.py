@@ -46,7 +46,7 @@ def command(capsys, monkeypatch, recipe):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("verl_agentic.evaluation.server.BACKOFF_SECONDS", (0.0,))
+    monkeypatch.setattr("verl_agentic.openai_api.server.BACKOFF_SECONDS", (0.0,))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with FakeServer() as running:
         yield running

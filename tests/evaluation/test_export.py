@@ -12,7 +12,7 @@ from tests.rollout.test_hints import Notes
 from tests.scripted import byte_chat, grow_groups, in_order, parts_of
 from tests.tiny import tiny_tokenizer
 from verl_agentic import Agent, InputError, Task, ToolSpec
-from verl_agentic.evaluation.export import Exporter
+from verl_agentic.evaluation.sft_rows import Exporter
 from verl_agentic.learn.rows import rows_of
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.runs.episodes import read_groups, write_groups

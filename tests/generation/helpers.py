@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from tests.tiny import tiny_model, tiny_tokenizer
-from verl_agentic.adapter.cpu.generation import CpuGenerator
+from verl_agentic.generation import CpuGenerator
 
 tokenizer = cache(tiny_tokenizer)
 VOCABULARY = 259

@@ -12,7 +12,7 @@ from tests.generation.helpers import (
     tokenizer,
     tokens,
 )
-from verl_agentic.adapter.cpu.generation import CpuGenerator
+from verl_agentic.generation import CpuGenerator
 from verl_agentic.rollout.generator import Sampling
 
 PROMPT = tokens(10)

@@ -11,10 +11,9 @@ from tests.generation.helpers import (
     tokens,
 )
 from tests.tiny import save_tiny_model
-from verl_agentic.adapter.cpu import hardware
-from verl_agentic.adapter.cpu.generation import CpuGenerator
-from verl_agentic.adapter.cpu.generation.linear import FewRowsLinear
 from verl_agentic.errors import InputError
+from verl_agentic.generation import CpuGenerator, hardware
+from verl_agentic.generation.linear import FewRowsLinear
 from verl_agentic.rollout.generator import Sampling
 
 MIXED_WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}

@@ -14,8 +14,8 @@ from tests.generation.helpers import (
     tokenizer,
     tokens,
 )
-from verl_agentic.adapter.cpu.generation.requests import Generation
-from verl_agentic.adapter.cpu.generation.sampler import Distribution
+from verl_agentic.generation.requests import Generation
+from verl_agentic.generation.sampler import Distribution
 from verl_agentic.rollout.generator import Sample, Sampling
 
 PROBABILITIES = {3: 0.4, 700: 0.3, 255: 0.2, 256: 0.1}

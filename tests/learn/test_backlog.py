@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from verl_agentic import Context, Episode, Group, Segment, Task, Turn
-from verl_agentic.adapter.shared_barrier import BarrierHost
+from verl_agentic.adapter.rollouts.shared_barrier import BarrierHost
 from verl_agentic.learn.backlog import Backlog, staleness
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.journal import Journal

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("level", ["token", "sequence"])
 def test_slices_give_what_the_whole_step_gives(level, monkeypatch):
-    from verl_agentic.adapter import corrections
+    from verl_agentic.adapter.learning import corrections
 
     settings = {"rollout_is": level, "rollout_is_batch_normalize": True}
     settings = OmegaConf.create(settings | {"rollout_rs": "token_k1", "rollout_rs_threshold": "0.7_1.3"})

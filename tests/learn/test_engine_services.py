@@ -96,7 +96,7 @@ def test_a_loss_prepares_with_the_current_logprobs_of_a_replay_that_keeps_its_ol
     groups, recipe = random_groups(), bench.recipe("agentic.selectors=[{name: tool_r1, group_size: 8}]")
     replay = groups[0].episodes[0]
     replay.replayed = replay.labels[QUEUED] = True
-    with mock.patch("verl_agentic.adapter.loss.build_losses", lambda settings: [Reading()]):
+    with mock.patch("verl_agentic.adapter.learning.loss.build_losses", lambda settings: [Reading()]):
         bench.ours(SimpleNamespace(config=recipe.config, parts=replace(recipe.parts, losses=[Reading()])), groups)
     _, current, sampled = forward(model, replay)
     assert replay.array("old_logprobs") != pytest.approx(current[sampled].tolist(), abs=1e-2)
@@ -173,8 +173,8 @@ def test_fillers_and_an_empty_micro_batch_carry_tables_too(bench):
     """As on a rank that has fewer rows than the others."""
     from verl.utils import tensordict_utils as tu
 
-    from verl_agentic.adapter.batches import EngineCalls
-    from verl_agentic.adapter.fields import read_table
+    from verl_agentic.adapter.learning.batches import EngineCalls
+    from verl_agentic.adapter.learning.fields import read_table
     from verl_agentic.adapter.packed.engine import _masked_row
     from verl_agentic.learn.mini_batch import MiniBatch
 

@@ -52,7 +52,7 @@ def test_g11_groups_are_tasks_and_not_texts():
 
 @pytest.mark.slow
 def test_g12_groups_of_any_size_reach_four_ranks_whole():
-    from verl_agentic.adapter.batches import OURS, EngineCalls
+    from verl_agentic.adapter.learning.batches import OURS, EngineCalls
 
     groups = [scored([1, 0]), scored([4, 4, 4]), scored([2, 8])]
     assert advantages(groups, norm_by_std=False) == [0.5, -0.5, 0, 0, 0, -3, 3]

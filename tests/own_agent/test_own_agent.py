@@ -13,7 +13,7 @@ from tests.rollout.templates import real_chat, rendering
 from tests.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, play
 from verl_agentic import InputError, Setup, StopReason, load_file
 from verl_agentic.errors import TrainingError
-from verl_agentic.recipe.layers import BUNDLED
+from verl_agentic.recipe.composing.layers import BUNDLED
 from verl_agentic_methods.own_agent.agent import OwnAgent
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.compose import compose
+from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.load import load_recipe
 
 PLUGINS = """

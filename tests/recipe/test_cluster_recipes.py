@@ -10,8 +10,8 @@ import yaml
 from tests.scripted import grow_groups
 from verl_agentic.data import read_tasks
 from verl_agentic.plugin.registry import load_file
-from verl_agentic.recipe.compose import compose
-from verl_agentic.recipe.layers import BUNDLED
+from verl_agentic.recipe.composing.compose import compose
+from verl_agentic.recipe.composing.layers import BUNDLED
 
 prepare = load_file(BUNDLED / "cluster" / "prepare.py")
 LAUNCH = BUNDLED.parent / "launch"

@@ -7,12 +7,12 @@ import pytest
 
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.compose import base_config
+from verl_agentic.recipe.checking.keys import read_settings
+from verl_agentic.recipe.checking.refusals import IGNORED_BY, REFUSED, refuse_unused_keys
+from verl_agentic.recipe.composing.compose import base_config
 from verl_agentic.recipe.nested import ABSENT, is_under, leaves, lookup
 from verl_agentic.recipe.overlap import ACTOR, DERIVED, ROLLOUT, derive_plugins
-from verl_agentic.recipe.refusals import IGNORED_BY, REFUSED, refuse_unused_keys
-from verl_agentic.recipe.schema import read_settings
-from verl_agentic.recipe.settings import Settings
+from verl_agentic.settings import Settings
 
 DOCS = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 TABLE = {

@@ -3,8 +3,8 @@ from importlib import metadata
 
 import pytest
 
-from verl_agentic.adapter.version import verl_folder
 from verl_agentic.errors import InputError
+from verl_agentic.installed_verl import verl_folder
 from verl_agentic.plugin.registry import Registry
 
 HOOKS = """

@@ -42,7 +42,7 @@ class SideHandler(Handler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("verl_agentic.evaluation.server.BACKOFF_SECONDS", (0.0,))
+    monkeypatch.setattr("verl_agentic.openai_api.server.BACKOFF_SECONDS", (0.0,))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     server = FakeServer()
     server.RequestHandlerClass, server.reply = SideHandler, lambda prompt, request: "hello"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from verl_agentic import SideModel, wait_for
-from verl_agentic.adapter.processes import end_session
+from verl_agentic.adapter.launch.processes import end_session
 
 
 @pytest.mark.slow

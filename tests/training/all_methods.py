@@ -35,8 +35,8 @@ def job_for(model, folder, *overrides):
 def main(model, folder, scratch, *methods):
     everything = job_for(model, f"{folder}/_start", "method=gae", "actor_rollout_ref.actor.use_kl_loss=true")
     connect("cpu", everything.config, pack_trees=True, scratch=scratch)
-    from verl_agentic.adapter.rollout_workers import RolloutWorkers
-    from verl_agentic.adapter.training import build_trainer
+    from verl_agentic.adapter.launch.one_run import build_trainer
+    from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 
     workers = RolloutWorkers(everything.settings, everything.config)
     first = build_trainer(everything, workers, lambda *_: None)
@@ -71,7 +71,7 @@ def sample_both_ways(trainer):
     from verl.workers.rollout.llm_server import LLMServerClient
     from verl.workers.rollout.router import get_router_handle
 
-    from verl_agentic.adapter.server_client import ServerGenerator
+    from verl_agentic.adapter.rollouts.server_client import ServerGenerator
 
     router = get_router_handle(servers={"cpu": trainer._generator.handles[0]})
     through_verl = ServerGenerator(LLMServerClient(trainer.config, router))
@@ -100,8 +100,8 @@ class Scripted:
 
 def restarted(first, job, workers, checkpoint):
     """A new trainer for the job, with the first one's workers."""
+    from verl_agentic.adapter.launch.one_run import config_for_verl
     from verl_agentic.adapter.trainer import TreeTrainer
-    from verl_agentic.adapter.training import config_for_verl
     from verl_agentic.runs.journal import Journal
 
     job = Job(job.backend, config_for_verl(job, checkpoint=None), job.settings, job.train_tasks, job.val_tasks)

@@ -26,7 +26,7 @@ class Bench:
     def __init__(self, policy_path, reference_path):
         import torch
 
-        from verl_agentic.adapter.learner import Engines
+        from verl_agentic.adapter.learning.learner import Engines
 
         self.path, self.gradients, self.forward_passes = policy_path, [], 0
         self.policy, self.reference = cpu_worker(policy_path), cpu_worker(reference_path, forward_only=True)
@@ -48,7 +48,7 @@ class Bench:
     def ours(self, recipe, groups):
         from verl.trainer.ppo.core_algos import get_kl_controller
 
-        from verl_agentic.adapter.learner import Learner
+        from verl_agentic.adapter.learning.learner import Learner
 
         config = recipe.config
         learner = Learner(recipe.parts, config, self.engines, get_kl_controller(config.algorithm.kl_ctrl))

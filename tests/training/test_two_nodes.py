@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from tests.training.runs import TOY
-from verl_agentic.adapter.processes import end_session
+from verl_agentic.adapter.launch.processes import end_session
 from verl_agentic.learn.task_order import TaskOrder
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.runs.episodes import read_groups

@@ -51,8 +51,8 @@ class Session:
         self.model, self.folder = model, Path(folder)
         self.start = self.job("start")
         connect("cpu", self.start.config, pack_trees=True, scratch=scratch)
-        from verl_agentic.adapter.rollout_workers import RolloutWorkers
-        from verl_agentic.adapter.training import build_trainer
+        from verl_agentic.adapter.launch.one_run import build_trainer
+        from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 
         self.workers = RolloutWorkers(self.start.settings, self.start.config)
         self.first = build_trainer(self.start, self.workers, print)
@@ -65,7 +65,7 @@ class Session:
 
     def train(self, job):
         """A whole run on the ranks that are there, from the first weights or from its own checkpoint."""
-        from verl_agentic.adapter.training import train
+        from verl_agentic.adapter.launch.one_run import train
 
         def start(trainer):
             vars(trainer).update(vars(self.first) | vars(trainer))
@@ -127,7 +127,7 @@ class Session:
         import ray
 
         from tests.packing.engines import cpu_worker
-        from verl_agentic.adapter.learner import Engines, Learner
+        from verl_agentic.adapter.learning.learner import Engines, Learner
 
         job, ranks = self.job("gradient", "method=arpo"), self.first.actor_rollout_wg
         switch = lambda worker: worker.__init__(job.settings, job.config)  # noqa: E731

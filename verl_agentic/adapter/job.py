@@ -10,10 +10,10 @@ from omegaconf import DictConfig
 
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
+from verl_agentic.parts import Parts, assemble
 from verl_agentic.recipe.load import Recipe
-from verl_agentic.recipe.parts import Parts, assemble
-from verl_agentic.recipe.settings import Settings
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.settings import Settings
 
 Report = Callable[[str, Any], None]
 """Takes an event and its JSON value: `status` and `notice` (text), `begin` (step and total) or `metrics` (a line)."""

@@ -15,10 +15,10 @@ from verl.trainer.ppo.v1.trainer_colocate_async import PPOTrainerColocateAsync
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from verl_agentic.adapter.job import Job
-from verl_agentic.adapter.learner import Engines, Learner
-from verl_agentic.adapter.rollout_workers import RolloutWorkers
-from verl_agentic.adapter.server_client import ServerGenerator
-from verl_agentic.adapter.workers import PolicyWorker, UpdateWorker
+from verl_agentic.adapter.learning.learner import Engines, Learner
+from verl_agentic.adapter.learning.workers import PolicyWorker, UpdateWorker
+from verl_agentic.adapter.rollouts.server_client import ServerGenerator
+from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 from verl_agentic.episode import Group, Task
 from verl_agentic.learn.backlog import Backlog, staleness
 from verl_agentic.learn.collection import Collector

@@ -104,7 +104,7 @@ def _check_writable(path: Path) -> None:
 async def _play(recipe: Recipe, tasks: list[Task], args: argparse.Namespace) -> tuple[Policy, list[Group]]:
     from verl_agentic.evaluation.policy import latest_checkpoint, local_policy, served_policy
     from verl_agentic.evaluation.rollouts import roll_out
-    from verl_agentic.evaluation.server import Server
+    from verl_agentic.openai_api.server import Server
     from verl_agentic.recipe.load import load_chat
 
     server = Server(args.endpoint, args.model) if args.endpoint else None

@@ -14,7 +14,7 @@ from verl_agentic.episode import Group
 from verl_agentic.errors import InputError
 
 if TYPE_CHECKING:
-    from verl_agentic.evaluation.export import Exporter
+    from verl_agentic.evaluation.sft_rows import Exporter
     from verl_agentic.recipe.load import Recipe
 
 _OVERRIDE = re.compile(r"[+~]*[\w.]+=")
@@ -33,7 +33,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.evaluation.export import Exporter
+    from verl_agentic.evaluation.sft_rows import Exporter
     from verl_agentic.recipe.load import load_chat, load_recipe
 
     if args.out.suffix != ".parquet":

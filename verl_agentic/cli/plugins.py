@@ -21,7 +21,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.recipe.layers import BUNDLED, Shelf
+    from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
     from verl_agentic.recipe.methods import read_method
 
     registry = Registry()

@@ -14,9 +14,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from verl_agentic.adapter.job import Job
-    from verl_agentic.adapter.launch import launch
+    from verl_agentic.adapter.launch.supervisor import launch
+    from verl_agentic.recipe.checking.model import tokenizer_file
     from verl_agentic.recipe.load import load_recipe
-    from verl_agentic.recipe.model import tokenizer_file
     from verl_agentic.runs.claim import claim
     from verl_agentic.runs.display import Display
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.adapter.launch import launch
-from verl_agentic.adapter.sharing import sessions
+from verl_agentic.adapter.launch.sharing import sessions
+from verl_agentic.adapter.launch.supervisor import launch
 from verl_agentic.comparison.plan import Run
 from verl_agentic.errors import InputError, TrainingError
-from verl_agentic.recipe.model import tokenizer_file
+from verl_agentic.recipe.checking.model import tokenizer_file
 from verl_agentic.runs.claim import claim
 from verl_agentic.runs.display import Display
 from verl_agentic.runs.files import check_version, write_atomically

@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.layers import GROUPS
+from verl_agentic.recipe.composing.layers import GROUPS
 
 _OPTIONS = {"agentic.seed": "--seeds", "agentic.run_dir": "--out"}
 

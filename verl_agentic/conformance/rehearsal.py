@@ -10,15 +10,15 @@ from typing import Any
 
 from verl_agentic.conformance.babble import Babbler
 from verl_agentic.episode import Call, Episode, Group, Result, Task
+from verl_agentic.parts import Parts, assemble
 from verl_agentic.plugin.base import Context, Need, Plugin
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool
 from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
-from verl_agentic.recipe.parts import Parts, assemble
-from verl_agentic.recipe.settings import Settings
 from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner
 from verl_agentic.rollout.tree import Tree
+from verl_agentic.settings import Settings
 
 _GROUP_SIZE = 8
 _VALUES: dict[str, Any] = {"string": "2 + 3", "integer": 2, "number": 0.5, "boolean": True, "array": [], "object": {}}

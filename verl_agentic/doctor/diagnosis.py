@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from verl_agentic.adapter.version import GPU_PINS, SUPPORTED
 from verl_agentic.doctor.survey import Survey
+from verl_agentic.installed_verl import GPU_PINS, SUPPORTED
 
 
 def problems(survey: Survey) -> Iterator[str]:

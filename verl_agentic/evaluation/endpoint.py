@@ -8,7 +8,7 @@ from typing import Any
 from verl_agentic.episode import Call
 from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.evaluation.conversation import chat_messages
-from verl_agentic.evaluation.server import Server
+from verl_agentic.openai_api.server import Server
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.rollout.live import sampling_for

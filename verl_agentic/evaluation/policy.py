@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from verl_agentic.errors import InputError
 from verl_agentic.evaluation.endpoint import ChatEndpoint, TokenEndpoint
-from verl_agentic.evaluation.server import Server
+from verl_agentic.openai_api.server import Server
+from verl_agentic.parts import Parts
 from verl_agentic.plugin.base import Context
 from verl_agentic.recipe.load import Recipe
-from verl_agentic.recipe.parts import Parts
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator
 from verl_agentic.runs.folder import RunFolder, read_marker
@@ -73,7 +73,7 @@ def local_policy(recipe: Recipe, checkpoint: Path | None) -> Policy:
 
 
 def _load_generator(recipe: Recipe, path: str) -> Any:
-    from verl_agentic.adapter.cpu.generation import CpuGenerator
+    from verl_agentic.generation import CpuGenerator
 
     model = recipe.config.actor_rollout_ref.model
     try:

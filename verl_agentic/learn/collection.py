@@ -10,8 +10,8 @@ from verl_agentic.episode import Group, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.learn.stages import check_numbers, for_workers, shape_rewards, updated_states
 from verl_agentic.learn.task_order import TaskOrder
+from verl_agentic.parts import Parts
 from verl_agentic.plugin.base import Context, Plugin, State
-from verl_agentic.recipe.parts import Parts
 
 Grow = Callable[[Sequence[Task], Context], list[Group]]
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from verl_agentic.episode import Group
 from verl_agentic.errors import TrainingError
+from verl_agentic.parts import Parts
 from verl_agentic.plugin.base import Context, Plugin, State
 from verl_agentic.plugin.learning_kinds import Advantage, Shaper
-from verl_agentic.recipe.parts import Parts
 
 
 def check_numbers(groups: Sequence[Group], source: object) -> None:

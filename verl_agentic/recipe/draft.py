@@ -13,7 +13,7 @@ from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.layers import explain
+from verl_agentic.recipe.composing.layers import explain
 from verl_agentic.recipe.nested import ABSENT, Nested, is_under, literal, lookup
 
 _LINK = re.compile(r"\$\{(\w[\w.]*)\}")

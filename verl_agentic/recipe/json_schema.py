@@ -10,13 +10,13 @@ from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.learning_kinds import Shaper
 from verl_agentic.plugin.registry import KINDS, Entry, Registry
-from verl_agentic.recipe.compose import base_config
-from verl_agentic.recipe.layers import BUNDLED, GROUPS, Shelf
-from verl_agentic.recipe.merge import PLUGIN_KEYS, kind_at
+from verl_agentic.recipe.checking.keys import allowed_types, declared_fields, is_free_form
+from verl_agentic.recipe.composing.compose import base_config
+from verl_agentic.recipe.composing.layers import BUNDLED, GROUPS, Shelf
+from verl_agentic.recipe.composing.merge import PLUGIN_KEYS, kind_at
 from verl_agentic.recipe.nested import ABSENT, Nested, is_interpolation
-from verl_agentic.recipe.schema import allowed_types, declared_fields, is_free_form
-from verl_agentic.recipe.settings import EnvironmentSettings, Section, Settings, ValidationSettings
-from verl_agentic.recipe.stock import stock_config
+from verl_agentic.recipe.verl_config import stock_config
+from verl_agentic.settings import EnvironmentSettings, Section, Settings, ValidationSettings
 from verl_agentic.side_models.model import SideModel
 
 Schema = dict[str, Any]

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from omegaconf import DictConfig
 
 from verl_agentic.episode import Task
+from verl_agentic.parts import Parts, assemble
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.call_syntax import check_call_syntax
-from verl_agentic.recipe.compatibility import check_parts, settle_critic, settle_packing
-from verl_agentic.recipe.compose import compose
+from verl_agentic.recipe.checking.call_syntax import check_call_syntax
+from verl_agentic.recipe.checking.compatibility import check_parts, settle_critic, settle_packing
+from verl_agentic.recipe.checking.keys import check_verl_keys, read_settings
+from verl_agentic.recipe.checking.model import check_context, check_template, locate_models
+from verl_agentic.recipe.checking.paths import locate_files, locate_parameters
+from verl_agentic.recipe.checking.ranges import check_ranges, settle_batches
+from verl_agentic.recipe.checking.refusals import refuse_unused_keys
+from verl_agentic.recipe.checking.servers import settle_server
+from verl_agentic.recipe.checking.side_models import check_side_models, locate_side_models
+from verl_agentic.recipe.checking.tasks import read_split, settle_validation, with_environments
+from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.draft import Draft
-from verl_agentic.recipe.files import locate_files, locate_parameters
-from verl_agentic.recipe.model import check_context, check_template, locate_models
 from verl_agentic.recipe.overlap import derive_plugins
-from verl_agentic.recipe.parts import Parts, assemble
-from verl_agentic.recipe.ranges import check_ranges, settle_batches
-from verl_agentic.recipe.refusals import refuse_unused_keys
 from verl_agentic.recipe.saved import saved_yaml
-from verl_agentic.recipe.schema import check_verl_keys, read_settings
-from verl_agentic.recipe.servers import settle_server
-from verl_agentic.recipe.side_models import check_side_models, locate_side_models
-from verl_agentic.recipe.tasks import read_split, settle_validation, with_environments
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.runner import Phase, RolloutOptions
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.registry import KINDS, Registry
-from verl_agentic.recipe.layers import Shelf
-from verl_agentic.recipe.merge import PLUGIN_KEYS, kind_at, merge
-from verl_agentic.recipe.ranges import as_list
+from verl_agentic.recipe.checking.ranges import as_list
+from verl_agentic.recipe.composing.layers import Shelf
+from verl_agentic.recipe.composing.merge import PLUGIN_KEYS, kind_at, merge
 
 
 @dataclass(frozen=True)

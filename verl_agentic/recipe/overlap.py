@@ -7,7 +7,7 @@ from typing import Any
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.draft import Draft, Origin
-from verl_agentic.recipe.settings import Choice, Settings
+from verl_agentic.settings import Choice, Settings
 
 ACTOR = "actor_rollout_ref.actor"
 ROLLOUT = "actor_rollout_ref.rollout"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from verl_agentic.episode import Group, StopReason, Task
 from verl_agentic.errors import TrainingError
+from verl_agentic.parts import Environment, Parts
 from verl_agentic.plugin.base import Context, Need
 from verl_agentic.plugin.rollout_kinds import Signal
-from verl_agentic.recipe.parts import Environment, Parts
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling

@@ -10,10 +10,10 @@ from typing import Any
 
 from verl_agentic.episode import Episode, Message, Segment, Task, Turn
 from verl_agentic.errors import TrainingError
+from verl_agentic.parts import Environment
 from verl_agentic.plugin.base import Context, derive_seed
 from verl_agentic.plugin.rollout_kinds import Guide, Signal
 from verl_agentic.plugin.tool_manager import ToolSpecs
-from verl_agentic.recipe.parts import Environment
 from verl_agentic.rollout.barrier import Barrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling

@@ -13,10 +13,10 @@ import yaml
 
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.settings import Settings
 from verl_agentic.runs.episodes import plain
 from verl_agentic.runs.files import check_version, write_atomically
 from verl_agentic.runs.folder import VERSION, RunFolder
+from verl_agentic.settings import Settings
 
 MAY_CHANGE = (
     "trainer.total_training_steps",

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from verl_agentic.episode import Array, Message
-from verl_agentic.evaluation.address import base_url
+from verl_agentic.openai_api.address import base_url
 from verl_agentic.side_models.dispatch import dispatch
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from verl_agentic.episode import Message
 from verl_agentic.errors import InfrastructureError, InputError
-from verl_agentic.evaluation.server import Server
+from verl_agentic.openai_api.server import Server
 from verl_agentic.side_models.host import Host
 from verl_agentic.side_models.model import SideModel
 

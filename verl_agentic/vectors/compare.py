@@ -9,10 +9,10 @@ import numpy as np
 from verl_agentic.episode import Array, Episode
 from verl_agentic.errors import InputError, TrainingError, nearest
 from verl_agentic.learn.stages import apply_shapers, assign_advantages
+from verl_agentic.parts import build_plugin
 from verl_agentic.plugin.base import Context, Plugin
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Shaper
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.parts import build_plugin
 from verl_agentic.vectors.file import Case, StepRecord
 from verl_agentic.vectors.groups import build_group
 

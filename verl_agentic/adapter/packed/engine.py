@@ -15,7 +15,13 @@ from verl.utils.metric import Metric
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 from verl.workers.engine.utils import detach_tree, postprocess_batch_func
 
-from verl_agentic.adapter.fields import CANDIDATE_IDS, OBSERVED, has_candidates, read_table, set_candidate_logprobs
+from verl_agentic.adapter.learning.fields import (
+    CANDIDATE_IDS,
+    OBSERVED,
+    has_candidates,
+    read_table,
+    set_candidate_logprobs,
+)
 from verl_agentic.adapter.packed.attention import SegmentAttention
 from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
 from verl_agentic.adapter.packed.model import TreeAttention, packed_forward, unwrap

@@ -16,11 +16,11 @@ from verl.workers.config import ActorConfig
 from verl_agentic.adapter.stock.views import NotPassed, StockBatch, as_episodes, as_groups, stock_context
 from verl_agentic.errors import InputError, TrainingError
 from verl_agentic.learn.loss_batch import LossBatch
+from verl_agentic.parts import build_plugin
 from verl_agentic.plugin.base import Need, Plugin
 from verl_agentic.plugin.learning_kinds import Advantage, Loss
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.layers import BUNDLED, Shelf
-from verl_agentic.recipe.parts import build_plugin
+from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
 
 _ESTIMATOR_KEYS = {"norm_by_std": ["norm_adv_by_std_in_grpo"], "gamma": ["gamma"], "lam": ["lam"]}
 _LOSS_KEYS = {

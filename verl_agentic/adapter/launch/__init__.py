@@ -1,0 +1,1 @@
+"""From a checked job to a process that trains it, and the ending of all that it started."""

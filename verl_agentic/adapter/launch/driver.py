@@ -1,0 +1,58 @@
+"""The process that trains. It has a session of its own, so that all it starts can be found and ended.
+
+It reads a pickled job from standard input, and writes events as JSON lines to the descriptor that it is given.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import sys
+import threading
+import traceback
+from typing import Any
+
+from verl_agentic.adapter.cluster import connect
+from verl_agentic.adapter.job import Job
+from verl_agentic.adapter.launch.processes import end_session
+from verl_agentic.errors import InputError, TrainingError
+
+
+def main(descriptor: int, scratch: str) -> None:
+    os.set_inheritable(descriptor, False)
+    events = os.fdopen(descriptor, "w", buffering=1)
+
+    def report(event: str, value: Any) -> None:
+        events.write(json.dumps([event, value]) + "\n")
+
+    job: Job = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+    try:
+        report("status", "Starting Ray")
+        connect(job.backend, job.config, job.settings.pack_trees, scratch)
+        from verl_agentic.adapter.launch.runs_in_turn import train_in_turn
+
+        train_in_turn([job, *job.following], report)
+    except Exception as error:
+        traceback.print_exc()
+        cause = error
+        while getattr(cause, "cause", None) is not None:  # Ray wraps what a worker raises.
+            cause = cause.cause  # type: ignore[attr-defined]
+        if isinstance(cause, InputError | TrainingError):
+            report("input_error" if isinstance(cause, InputError) else "error", str(cause))
+        else:
+            report("error", f"{type(cause).__name__}: {cause}\nThe traceback is in {job.folder.log}.")
+    else:
+        report("done", None)
+
+
+def _end_with_parent(scratch: str) -> None:
+    """Standard input closes when the command dies, also by `kill -9`, which lets it clean up nothing."""
+    os.read(sys.stdin.fileno(), 1)
+    end_session(os.getpid())
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

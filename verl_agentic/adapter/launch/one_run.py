@@ -1,0 +1,105 @@
+"""One training run, in a process that is connected to Ray."""
+
+import copy
+import importlib
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import ray
+from omegaconf import DictConfig, OmegaConf
+
+from verl_agentic.adapter.cluster import address_to_join
+from verl_agentic.adapter.cpu import server
+from verl_agentic.adapter.job import Job, Report
+from verl_agentic.adapter.nodes import near, nodes_with
+from verl_agentic.adapter.preflight import check_cluster
+from verl_agentic.adapter.rollouts.server_client import prepare_servers
+from verl_agentic.adapter.rollouts.workers import RolloutWorkers
+from verl_agentic.errors import InputError
+from verl_agentic.plugin.base import Need
+from verl_agentic.rollout.long_prompts import without_long_prompts
+from verl_agentic.runs.journal import Journal
+
+
+def train(job: Job, report: Report, start: Callable[[Any], None] | None = None) -> None:
+    if (nodes := job.config.trainer.nnodes) > 1 and not address_to_join(job.backend, job.config):
+        report("notice", f"All {nodes} Ray nodes are on this machine. To join a cluster, set RAY_ADDRESS.")
+    check_cluster(job)
+    workers = RolloutWorkers(job.settings, job.config)
+    try:
+        build_trainer(job, workers, report, start).run()
+    finally:
+        workers.close()
+
+
+def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Callable[[Any], None] | None = None) -> Any:
+    """`start` takes the place of the trainer's `init`, which starts verl's workers."""
+    checkpoint = job.checkpoint_to_resume()
+    config = config_for_verl(job, checkpoint)
+    journal = Journal(job.folder, checkpoint, job.config.trainer.max_actor_ckpt_to_keep, report)
+    # The workers and the generator start now, and load while this process imports verl.
+    lengths = workers.measure_prompts([*job.train_tasks, *job.val_tasks])
+    servers = _start_cpu_servers(job) if job.backend == "cpu" else None
+    report("status", "Loading verl")
+    from verl.trainer.ppo.utils import need_critic, need_reference_policy
+    from verl.utils.config import validate_config
+
+    from verl_agentic.adapter.trainer import TRAINERS
+
+    try:
+        validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+    except (AssertionError, ValueError) as error:
+        raise InputError(f"verl refuses this recipe: {error}") from None
+    job = _without_long_prompts(job, list(chain.from_iterable(ray.get(lengths))), report)
+    report("status", "Loading the model")
+    trainer = TRAINERS[config.trainer.v1.trainer_mode](job.changed(config=config), workers, journal, servers)
+    (start or type(trainer).init)(trainer)
+    return trainer
+
+
+def _start_cpu_servers(job: Job) -> server.CpuServers:
+    worker: Any = OmegaConf.to_container(job.config.actor_rollout_ref)
+    trainer, nodes, deterministic = job.config.trainer, nodes_with("GPU"), job.settings.deterministic
+    servers = []
+    for rank in range(trainer.n_gpus_per_node * trainer.nnodes):
+        placement = near(nodes[rank // trainer.n_gpus_per_node % len(nodes)]["NodeID"])
+        servers.append(server.start_server(rank, worker["model"], worker["rollout"], deterministic, **placement))
+    for handle in servers:
+        handle.wake_up.remote()
+    importlib.import_module("verl_agentic.adapter.cpu.rollout")
+    return server.CpuServers(servers)
+
+
+def config_for_verl(job: Job, checkpoint: Path | None) -> DictConfig:
+    """The recipe's config, with verl's own handling turned off wherever ours takes its place."""
+    config = copy.deepcopy(job.config)
+    trainer, worker = config.trainer, config.actor_rollout_ref
+    # verl's tracker file may name a checkpoint that is incomplete, and it prunes before ours is marked complete.
+    trainer.resume_mode, trainer.resume_from_path = (
+        ("resume_path", str(checkpoint)) if checkpoint else ("disable", None)
+    )
+    trainer.max_actor_ckpt_to_keep = trainer.max_critic_ckpt_to_keep = None
+    trainer.val_before_train = trainer.val_before_train and not checkpoint
+    if Need.REFERENCE in job.parts.needs() and not worker.actor.use_kl_loss:
+        # verl builds a reference policy only for a KL term.
+        worker.actor.use_kl_loss, worker.actor.kl_loss_coef = True, 0.0
+    if job.backend == "cpu":
+        worker.rollout.router_config_path = str(Path(server.__file__).with_name("no_router.yaml"))
+        return config
+    prepare_servers(worker.rollout, scoring=Need.SCORING in job.parts.needs())
+    if job.settings.pack_trees:
+        libraries = filter(None, [worker.model.external_lib, "verl_agentic.adapter.packed.cuda"])
+        worker.model.external_lib = list(libraries)
+    return config
+
+
+def _without_long_prompts(job: Job, lengths: list[int], report: Report) -> Job:
+    limit, count = job.config.data.max_prompt_length, len(job.train_tasks)
+    warn = partial(report, "notice") if job.config.data.filter_overlong_prompts else None
+    return job.changed(
+        train_tasks=without_long_prompts(job.train_tasks, lengths[:count], limit, "training prompts", warn),
+        val_tasks=without_long_prompts(job.val_tasks, lengths[count:], limit, "held-out prompts", warn),
+    )

@@ -1,0 +1,70 @@
+"""Several runs in turn on one set of verl's workers, which are slow to start. `sharing` says which runs may."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from verl_agentic.adapter.job import Job, Report
+from verl_agentic.adapter.launch.one_run import train
+
+_STARTED = (
+    "actor_rollout_wg",
+    "checkpoint_manager",
+    "critic_wg",
+    "distillation_config",
+    "llm_server_manager",
+    "ref_in_actor",
+    "ref_policy_wg",
+    "resource_pool_manager",
+    "reward_loop_manager",
+    "teacher_model_manager",
+)
+"""What verl's trainer starts when it sets itself up."""
+
+
+def train_in_turn(jobs: Sequence[Job], report: Report) -> None:
+    """Reports `next` before each job but the first, whose log this process already writes to."""
+    first, *following = jobs
+    if not following:
+        return train(first, report)
+    workers = _SharedWorkers()
+    train(first, report, workers.start)
+    for job in following:
+        report("next", None)
+        with _output_to(job.folder.log):
+            train(job, report, workers.restart)
+
+
+class _SharedWorkers:
+    def start(self, trainer: Any) -> None:
+        trainer.init()
+        self._started = {name: getattr(trainer, name) for name in _STARTED if hasattr(trainer, name)}
+
+    def restart(self, trainer: Any) -> None:
+        """Does what `init` does, but with the workers that are there."""
+        vars(trainer).update(self._started)
+        trainer._init_dataloader()
+        trainer._init_dump_executor()
+        trainer.actor_rollout_wg.restart(trainer.config.actor_rollout_ref.actor.optim)
+        if trainer.use_critic:
+            trainer.critic_wg.restart(trainer.config.critic.optim)
+        trainer.checkpoint_manager.sleep_replicas()
+        trainer._load_checkpoint()
+        trainer.on_init_end()
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    originals = {stream: os.dup(stream.fileno()) for stream in (sys.__stdout__, sys.__stderr__) if stream}
+    with log.open("ab") as file:
+        for stream in originals:
+            os.dup2(file.fileno(), stream.fileno())
+    try:
+        yield
+    finally:
+        for stream, original in originals.items():
+            os.dup2(original, stream.fileno())
+            os.close(original)

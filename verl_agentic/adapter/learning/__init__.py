@@ -1,0 +1,1 @@
+"""The training side of a step: batches for verl's engines, and what runs inside them."""

@@ -1,0 +1,1 @@
+"""A client for OpenAI-compatible servers, which evaluation and side models share."""

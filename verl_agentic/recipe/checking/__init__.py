@@ -1,0 +1,1 @@
+"""Checking a draft, and filling in the keys that follow from others."""

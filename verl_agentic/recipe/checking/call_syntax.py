@@ -1,0 +1,62 @@
+"""Refuses a chat template whose calls the tool manager cannot read, before any worker starts."""
+
+import json
+from collections.abc import Callable
+
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from omegaconf import DictConfig
+
+from verl_agentic.episode import Call
+from verl_agentic.errors import InputError
+from verl_agentic.parts import Parts
+from verl_agentic.plugin.tool import ToolSpec
+from verl_agentic.plugin.tool_manager import ToolManager
+from verl_agentic.recipe.checking.model import chat_template, tokenizer_file
+from verl_agentic.rollout.chat import Chat
+
+_SPECS = {"probe": ToolSpec("probe", "Stands for the tools, which have not started.", {})}
+
+
+def check_call_syntax(config: DictConfig, parts: Parts, load_chat: Callable[[DictConfig], Chat]) -> None:
+    """Loading the tokenizer takes seconds, so that happens only if a rough rendering raises a doubt."""
+    model = config.actor_rollout_ref.model
+    for manager in (env.tool_manager for env in parts.environments.values() if env.tools):
+        if not manager.uses_template:
+            continue
+        template = model.custom_chat_template or chat_template(model.tokenizer_path or model.path)
+        doubted = template and _objection(manager, _roughly(template)) and tokenizer_file(config)
+        if doubted and (objection := _objection(manager, load_chat(config).render_call)):
+            raise InputError(f"agentic.tool_manager: {objection}")
+
+
+def _objection(manager: ToolManager, write_call: Callable[[Call], str]) -> Exception | None:
+    """One that it raises without having had a call written is to the stand-in tool, and doesn't count."""
+    written: list[Call] = []
+
+    def write(call: Call) -> str:
+        written.append(call)
+        return write_call(call)
+
+    try:
+        manager.model_copy().setup(_SPECS, write)
+    except (ValueError, InputError) as error:
+        return error if written else None
+    return None
+
+
+def _roughly(template: str) -> Callable[[Call], str]:
+    """Writes a call with the messages around it, and without the tokenizer's variables."""
+
+    def write(call: Call) -> str:
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        jinja.filters["tojson"] = json.dumps
+        calls = [{"type": "function", "function": {"name": call.name, "arguments": dict(call.arguments)}}]
+        messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": calls}]
+        try:
+            return jinja.from_string(template).render(messages=messages)
+        except Exception:  # A template is a program. The real rendering reports its errors.
+            return ""
+
+    return write

@@ -1,0 +1,103 @@
+"""Checks that a recipe's plugins can work together, on its backend."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from verl_agentic.errors import InputError
+from verl_agentic.parts import Environment, Parts
+from verl_agentic.plugin.base import Need, Plugin, Setup
+from verl_agentic.recipe.checking.engines import check_engine
+from verl_agentic.recipe.checking.servers import check_server
+from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.overlap import ROLLOUT
+from verl_agentic.settings import Settings
+
+logger = logging.getLogger("verl_agentic")
+
+
+def check_parts(draft: Draft, parts: Parts) -> None:
+    _check_objective(parts)
+    for name, environment in parts.environments.items():
+        section = f"agentic.environments.{name}" if draft["agentic.environments"] else "agentic"
+        _check_environment(environment, section)
+        keyed = list(_keyed(parts, environment, section))
+        plugins = [inner for _, plugin in keyed for inner in plugin.walk()]
+        validates = bool(environment.settings.val_files) and draft["trainer.test_freq"] > 0
+        sizes = draft[f"{ROLLOUT}.n"], draft["data.train_batch_size"], environment.settings.max_turns
+        training = Setup(*sizes, plugins, validates=validates)
+        held_out = replace(training, group_size=draft[f"{ROLLOUT}.val_kwargs.n"])
+        given = {*Need, *(name for plugin in plugins for name in plugin.gives())}
+        for key, plugin in keyed:
+            setup = held_out if key == "agentic.validation.strategy" else training
+            for inner in plugin.walk():
+                try:
+                    _check_needs(inner, given, environment)
+                    check_server(draft, inner)
+                    check_engine(draft, inner)
+                    if inner is plugin:
+                        plugin.check(setup)
+                except (ValueError, InputError) as error:
+                    raise InputError(f"{key}: the {inner} cannot run: {error}") from None
+
+
+def settle_critic(draft: Draft, parts: Parts) -> None:
+    needed = Need.CRITIC in parts.needs()
+    if draft["critic.enable"] not in (None, needed):
+        cause = "a plugin of this recipe needs the critic" if needed else "no plugin of this recipe reads a critic"
+        raise draft.error("critic.enable", f"{cause}. Leave it unset: it follows from agentic.advantage")
+    draft["critic.enable"] = needed
+    if not needed and (unused := [key for key in draft.changed("critic") if key != "critic.enable"]):
+        logger.warning("No plugin of this recipe reads a critic, so these have no effect: %s", ", ".join(unused))
+
+
+def settle_packing(draft: Draft, settings: Settings) -> None:
+    if settings.pack_trees and draft.backend == "megatron":
+        logger.warning("Megatron's engine cannot pack trees, so it computes rows.")
+        settings.pack_trees = False
+
+
+def _check_objective(parts: Parts) -> None:
+    if not parts.losses:
+        raise InputError("agentic.loss: name at least one loss")
+    if not parts.advantages:
+        raise InputError("agentic.advantage: name an estimator")
+    estimator, *transforms = parts.advantages
+    if estimator.transforms:
+        raise InputError(f"agentic.advantage: the {estimator} changes an estimator's advantages. List one before it")
+    for index, advantage in enumerate(transforms, start=1):
+        if not advantage.transforms:
+            raise InputError(f"agentic.advantage.{index}: the {advantage} is an estimator, and only the first may be")
+
+
+def _check_environment(environment: Environment, section: str) -> None:
+    if not environment.verifiers and not any(tool.is_environment for tool in environment.tools):
+        raise InputError(f"{section}.rewards: nothing scores the episodes. Name a verifier, such as exact_match")
+
+
+def _check_needs(plugin: Plugin, given: set[str], environment: Environment) -> None:
+    needs = plugin.needs()
+    if unmet := needs - given:
+        raise ValueError(f"it needs {', '.join(map(repr, sorted(unmet)))}, which no plugin of this recipe gives")
+    for tool in environment.tools if Need.FORKS in needs else ():
+        if tool.forks() == "never":
+            raise ValueError(f"it forks episodes, and the {tool} has state that can be neither copied nor replayed")
+
+
+def _keyed(parts: Parts, environment: Environment, section: str) -> Iterator[tuple[str, Plugin]]:
+    """The plugins that run in an environment, each with the key that chose it."""
+    chosen: dict[str, Sequence[Plugin]] = {
+        f"{section}.tools": environment.tools,
+        f"{section}.tool_manager": [environment.tool_manager],
+        f"{section}.agent": [environment.agent],
+        f"{section}.rewards": [*environment.verifiers, *environment.shapers],
+        "agentic.selectors": parts.selectors,
+        "agentic.strategy": [parts.strategy],
+        "agentic.validation.strategy": [parts.validation_strategy],
+        "agentic.guides": parts.guides,
+        "agentic.signals": parts.signals,
+        "agentic.shapers": parts.shapers,
+        "agentic.advantage": parts.advantages,
+        "agentic.loss": parts.losses,
+    }
+    return ((key, plugin) for key, plugins in chosen.items() for plugin in plugins)

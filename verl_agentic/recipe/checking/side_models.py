@@ -1,0 +1,87 @@
+"""What can be checked about the plugins' side models without loading them or asking a server."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from verl_agentic.errors import InputError
+from verl_agentic.learn.trained_model import TrainedModel
+from verl_agentic.parts import Parts
+from verl_agentic.plugin.base import Plugin
+from verl_agentic.plugin.registry import Registry
+from verl_agentic.recipe.checking.model import locate_model, model_file
+from verl_agentic.recipe.checking.paths import chosen_plugins, mentions
+from verl_agentic.recipe.checking.refusals import MODEL
+from verl_agentic.recipe.draft import Draft
+from verl_agentic.settings import Settings
+from verl_agentic.side_models.model import SideModel
+
+
+def locate_side_models(draft: Draft, settings: Settings, registry: Registry) -> None:
+    """Makes folders absolute, and refuses a model that the recipe names and that doesn't exist."""
+    for key, kind, choice in chosen_plugins(settings):
+        if entry := registry.get(kind, str(choice.get("name"))):
+            _locate_in(draft, key, entry.plugin, choice, registry)
+
+
+def check_side_models(draft: Draft, parts: Parts) -> None:
+    policy = draft[f"{MODEL}.tokenizer_path"] or draft[f"{MODEL}.path"]
+    for plugin in parts.plugins():
+        for name, value in plugin:
+            if draft.backend == "cpu" and any(model.gpus for model in _side_models(value)):
+                raise InputError(f"the `{name}` of the {plugin} asks for a GPU, which backend=cpu has none of")
+        for teacher in plugin.teachers():
+            if teacher.url is None and (difference := _token_difference(policy, teacher.path)):
+                raise InputError(
+                    f"the {plugin} gives the policy's token ids to {teacher.path}, whose tokenizer differs: "
+                    f"{difference}. Name a model of the policy's family"
+                )
+
+
+def _locate_in(draft: Draft, key: str, plugin: type[Plugin], choice: dict[str, Any], registry: Registry) -> None:
+    for name, field in plugin.model_fields.items():
+        value, inner = choice.get(name), field.annotation
+        if value and (mentions(field, SideModel) or mentions(field, TrainedModel)):
+            choice[name] = _located(draft, f"{key}.{name}", value)
+        elif isinstance(value, dict) and isinstance(inner, type) and issubclass(inner, Plugin):
+            default = field.get_default(call_default_factory=True)
+            if entry := registry.get(inner.kind, str(value.get("name", getattr(default, "name", "")))):
+                _locate_in(draft, f"{key}.{name}", entry.plugin, value, registry)
+
+
+def _located(draft: Draft, key: str, value: Any) -> Any:
+    """What is malformed is left for the plugin to refuse."""
+    match value:
+        case str(path) if path:
+            return locate_model(draft, key, path, "config.json")
+        case {"path": str(path)} if not value.get("url"):
+            return {**value, "path": _located(draft, f"{key}.path", path)}
+        case list():
+            return [_located(draft, f"{key}.{index}", item) for index, item in enumerate(value)]
+    return value
+
+
+def _side_models(value: Any) -> Iterator[SideModel]:
+    return (item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, SideModel))
+
+
+def _token_difference(policy: str, teacher: str) -> str | None:
+    """Also None if a tokenizer cannot be read. The teacher may have more tokens."""
+    if policy == teacher or (ours := _tokens(policy)) is None or (theirs := _tokens(teacher)) is None:
+        return None
+    index = next((index for index, token in ours.items() if theirs.get(index) != token), None)
+    return None if index is None else f"id {index} is {ours[index]!r} to the policy and {theirs.get(index)!r} to it"
+
+
+def _tokens(model: str) -> dict[int, str] | None:
+    if (file := model_file(model, "tokenizer.json")) is None:
+        return None
+    try:
+        tokenizer = json.loads(file.read_bytes())
+        vocabulary = tokenizer["model"]["vocab"]
+        if isinstance(vocabulary, list):  # A unigram model lists pieces with their scores.
+            vocabulary = {piece: index for index, (piece, _) in enumerate(vocabulary)}
+        added = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return {index: token for token, index in vocabulary.items()} | added

@@ -1,0 +1,75 @@
+"""Reads each environment's task files."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from verl_agentic.data import read_tasks
+from verl_agentic.episode import Task
+from verl_agentic.errors import InputError
+from verl_agentic.parts import Parts
+from verl_agentic.recipe.checking.ranges import as_list
+from verl_agentic.recipe.draft import Draft
+from verl_agentic.settings import EnvironmentSettings, Settings
+
+Split = Literal["train", "val"]
+
+
+def with_environments(draft: Draft, settings: Settings) -> Settings:
+    """The settings with at least one environment: the top-level keys and `data.*_files` are the short form of one."""
+    if draft.changed("data.prompt_key"):
+        column = draft["data.prompt_key"]
+        if settings.columns.prompt not in (None, column):
+            raise draft.error("data.prompt_key", "it conflicts with agentic.columns.prompt. Set only one of them")
+        settings = settings.model_copy(update={"columns": settings.columns.model_copy(update={"prompt": column})})
+    files = {name: as_list(draft[f"data.{name}"]) for name in ("train_files", "val_files")}
+    if not settings.environments:
+        return settings.model_copy(update={"environments": {"default": EnvironmentSettings.model_validate(files)}})
+    for name in filter(files.get, files):
+        raise draft.error(f"data.{name}", f"each of agentic.environments has its own {name}, so set this one to []")
+    return settings
+
+
+def read_split(draft: Draft, parts: Parts, split: Split) -> dict[str, list[Task]]:
+    tasks = {}
+    for name, environment in parts.environments.items():
+        key = f"agentic.environments.{name}.{split}_files" if draft["agentic.environments"] else f"data.{split}_files"
+        try:
+            tasks[name] = _sample(draft, _read(name, environment.settings, split), split)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        if split == "train" and not tasks[name]:
+            raise InputError(f"{key}: name at least one file of tasks")
+    return tasks
+
+
+def settle_validation(draft: Draft, has_tasks: bool) -> None:
+    if has_tasks:
+        return
+    if draft["trainer.val_only"]:
+        raise draft.error("trainer.val_only", "there are no held-out tasks. Set data.val_files")
+    draft["trainer.test_freq"], draft["trainer.val_before_train"] = -1, False
+
+
+def _read(name: str, environment: EnvironmentSettings, split: Split) -> list[Task]:
+    files = as_list(getattr(environment, f"{split}_files"))
+    seen: Counter[str] = Counter()
+    tasks = []
+    for file in files:
+        seen[stem := Path(file).stem] += 1
+        source = "" if len(files) == 1 else f"{stem}/" if seen[stem] == 1 else f"{stem}#{seen[stem]}/"
+        for task in read_tasks(file, environment.columns):
+            tasks.append(replace(task, id=f"{name}/{split}/{source}{task.id}", environment=name))
+    return tasks
+
+
+def _sample(draft: Draft, tasks: list[Task], split: Split) -> list[Task]:
+    """Held-out tasks are always the first ones, so that runs with different seeds are compared on the same."""
+    limit = draft[f"data.{split}_max_samples"]
+    if not 0 < limit < len(tasks):
+        return tasks
+    if split == "train" and draft["data.shuffle"]:
+        return [tasks[index] for index in sorted(random.Random(draft["data.seed"]).sample(range(len(tasks)), limit))]
+    return tasks[:limit]

@@ -1,0 +1,1 @@
+"""From a recipe's files and the command line to one draft."""

@@ -1,0 +1,102 @@
+"""Stacks verl's config, our defaults, the backend, the recipe's files, the method and the command line."""
+
+import copy
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from verl_agentic.errors import InputError
+from verl_agentic.recipe.composing.layers import BUNDLED, GROUPS, Layer, Shelf, chosen, read_layer
+from verl_agentic.recipe.composing.merge import delete, merge
+from verl_agentic.recipe.composing.overrides import Override, parse_override
+from verl_agentic.recipe.composing.stack import Stack
+from verl_agentic.recipe.draft import Draft, Origin
+from verl_agentic.recipe.nested import ABSENT, Nested, literal, lookup
+from verl_agentic.recipe.saved import choices_in
+from verl_agentic.recipe.verl_config import stock_config
+from verl_agentic.settings import Settings
+
+
+def compose(recipe: str, arguments: Sequence[str], folders: Sequence[Path] = ()) -> Draft:
+    shelf = Shelf([BUNDLED, *folders])
+    overrides = [parse_override(argument) for argument in arguments]
+    typed = {override.key: _group_choice(override) for override in overrides if override.key in GROUPS}
+    file, is_example = _find(recipe, shelf)
+    if is_example:
+        typed.setdefault("method", recipe)
+    items = list(shelf.expand(file))
+    if chosen(items, "model_engine"):
+        raise InputError(f"{file}: defaults: the backend sets model_engine. Choose {{backend: fsdp}} or megatron")
+    listed_backend, listed_method = chosen(items, "backend"), chosen(items, "method")
+    backend = typed.get("backend") or (listed_backend and listed_backend.name) or default_backend()
+
+    def method_layers(name: str) -> list[Layer]:
+        return [part for layer in shelf.method(name, file.parent) for part in layer.on(backend)]
+
+    stack = Stack(base_config(backend))
+    stack.values["agentic"]["run_dir"] = literal(f"runs/{recipe if is_example else file.stem}")
+    for item in items:
+        if isinstance(item, Layer):
+            if shelf.holds(item.file) and (is_example or item.file != file):
+                _without_run_dir(item)
+            for layer in item.on(backend):
+                stack.add(_chosen_values(layer), Origin(item.file, may_add=item.resolved))
+        elif item is listed_method and item.name and "method" not in typed:
+            stack.add_method(method_layers(item.name))
+    if method := typed.get("method"):
+        stack.add_method(method_layers(method))
+    stack.add_method_extras()
+    for override in sorted(overrides, key=Override.depth):
+        if override.key not in GROUPS:
+            stack.apply(override, file.parent)
+    return Draft(backend, file.parent, stack.base, stack.values, stack.origins)
+
+
+def default_backend() -> str:
+    """`fsdp` if a GPU is visible, else `cpu`."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    present = any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/kfd").exists()
+    return "fsdp" if present and not hidden else "cpu"
+
+
+@cache
+def base_config(backend: str) -> Nested:
+    """The config under every recipe. Callers must not change it."""
+    shelf = Shelf([BUNDLED])
+    items = list(shelf.expand(shelf.choice("backend", backend, BUNDLED)))
+    engine = chosen(items, "model_engine")
+    base = copy.deepcopy(stock_config((engine and engine.name) or "dp")) | {"agentic": Settings().model_dump()}
+    for item in [read_layer(Path(__file__).with_name("defaults.yaml")), *items]:
+        if isinstance(item, Layer):
+            merge(base, item.values)
+    return base
+
+
+def _group_choice(override: Override) -> str | None:
+    return None if override.deletes or override.value is None else str(override.value)
+
+
+def _find(recipe: str, shelf: Shelf) -> tuple[Path, bool]:
+    """The recipe's file, and whether it is the example of a method that was named."""
+    if file := shelf.recipe(recipe, Path.cwd()):
+        return file, False
+    if not (method := shelf.names("method").get(recipe)):
+        raise shelf.no_recipe(recipe, Path.cwd())
+    example = str(read_layer(method).example)
+    if not (file := shelf.recipe(example, method.parents[1])):
+        raise InputError(f"{method}: example: {shelf.no_recipe(example, method.parents[1])}")
+    return file, True
+
+
+def _chosen_values(layer: Layer) -> Nested:
+    if not layer.resolved:
+        return layer.values
+    backends = (entry["backend"] for entry in layer.defaults if isinstance(entry, dict) and "backend" in entry)
+    return choices_in(layer.values, base_config(next(backends, default_backend())))
+
+
+def _without_run_dir(layer: Layer) -> None:
+    """What builds on a bundled recipe must not resume that recipe's run."""
+    if lookup(layer.values, "agentic.run_dir") is not ABSENT:
+        delete(layer.values, "agentic.run_dir")

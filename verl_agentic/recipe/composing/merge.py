@@ -1,0 +1,120 @@
+"""How a later value changes an earlier one. Mappings merge and lists replace, but plugins follow their names."""
+
+import copy
+from typing import Any, get_args
+
+from verl_agentic.errors import InputError, nearest
+from verl_agentic.recipe.nested import Nested, is_interpolation, is_under
+from verl_agentic.settings import Choice, Settings
+
+_FIELDS = {name: field.annotation for name, field in Settings.model_fields.items()}
+PLUGIN_KEYS = {name for name, kind in _FIELDS.items() if Choice in (kind, *get_args(kind))}
+
+
+def kind_at(key: str) -> str:
+    """The kind of plugin that one of `PLUGIN_KEYS` chooses."""
+    return {"shapers": "reward", "loss": "loss"}.get(key, key.removesuffix("s"))
+
+
+def merge(old: Any, new: Any, key: str = "") -> Any:
+    """The result, which shares nothing with `new`. It may be `old`, changed in place."""
+    new = _in_full(new, key)
+    if not isinstance(new, dict):
+        return copy.deepcopy(new)
+    if is_under(key, "agentic") and "name" in new:
+        if isinstance(old, list) and len(old) == 1 and key in ("agentic.advantage", "agentic.loss"):
+            old = old[0]
+        if not isinstance(old, dict) or old.get("name", new["name"]) != new["name"]:
+            old = {}
+    elif is_under(key, "agentic") and isinstance(old, list):
+        for name, value in new.items():
+            _merge_into_list(old, str(name), value, key)
+        return old
+    merged = old if isinstance(old, dict) else {}
+    if "name" in merged and is_under(key, "agentic") and [*new] == ["0"]:  # One plugin is a list of one.
+        return merge(merged, new["0"], key)
+    for name, value in new.items():
+        merged[name] = merge(merged.get(name), value, f"{key}.{name}".lstrip("."))
+    return merged
+
+
+def assign(tree: Nested, key: str, value: Any) -> None:
+    """Merges a value at a dotted key, which may lead through lists."""
+    _assign(tree, key.split("."), value, "")
+
+
+def delete(tree: Nested, key: str) -> None:
+    node: Any = tree
+    for name in key.split("."):
+        parent = node
+        place: Any = _index(node, name, f"~{key}") if isinstance(node, list) else name
+        if not isinstance(parent, list) and (not isinstance(parent, dict) or name not in parent):
+            known = map(str, parent) if isinstance(parent, dict) else ()
+            raise InputError(f"~{key}: there is no '{name}' to delete. {nearest(name, known)}")
+        node = parent[place]
+    del parent[place]
+
+
+def _assign(node: Any, names: list[str], value: Any, key: str) -> Any:
+    if not names:
+        return merge(node, value, key)
+    name, *rest = names
+    inner = f"{key}.{name}".lstrip(".")
+    if isinstance(node, list) and (name.isdigit() or name in _names(node)):
+        index = _index(node, name, key)
+        node[index] = _assign(node[index], rest, value, f"{key}.{index}")
+        return node
+    if isinstance(node, dict) and name in node and rest:
+        node[name] = _assign(node[name], rest, value, inner)
+        return node
+    return merge(node, {name: _assign(None, rest, value, inner)}, key)
+
+
+def _merge_into_list(items: list[Any], name: str, value: Any, key: str) -> None:
+    if len(items) == 1 and key in ("agentic.advantage", "agentic.loss") and not name.isdigit():
+        items[0] = merge(items[0], {name: value}, f"{key}.0")
+    else:
+        index = _index(items, name, key)
+        items[index] = merge(items[index], value, f"{key}.{index}")
+
+
+def _names(items: list[Any]) -> list[Any]:
+    return [item.get("name") if isinstance(item, dict) else None for item in items]
+
+
+def _index(items: list[Any], name: str, key: str) -> int:
+    if name.isdigit() and int(name) < len(items):
+        return int(name)
+    if name in _names(items):
+        return _names(items).index(name)
+    known = ", ".join(f"{index} ({label})" if label else str(index) for index, label in enumerate(_names(items)))
+    raise InputError(f"{key}.{name}: the list has no such item. Its items: {known or 'none'}.")
+
+
+def _in_full(value: Any, key: str) -> Any:
+    """Spells out the short forms: a plugin as its bare name, and environments as a list."""
+    match key.split("."):
+        case ["agentic", "environments"] if isinstance(value, list):
+            return _by_name(value)
+        case ["agentic", "environments" | "validation" as section, *rest]:
+            rest = rest[1:] if section == "environments" else rest
+        case ["agentic", *rest]:
+            pass
+        case _:
+            return value
+    if not rest or rest[0] not in PLUGIN_KEYS or not all(map(str.isdigit, rest[1:])):
+        return value
+    return [_named(item) for item in value] if isinstance(value, list) else _named(value)
+
+
+def _named(choice: Any) -> Any:
+    return {"name": choice} if isinstance(choice, str) and not is_interpolation(choice) else choice
+
+
+def _by_name(entries: list[Any]) -> Nested:
+    environments: Nested = {}
+    for index, (entry, name) in enumerate(zip(entries, _names(entries), strict=True)):
+        if not isinstance(name, str) or name in environments:
+            raise InputError(f"agentic.environments.{index}: each environment in a list needs a `name` of its own")
+        environments[name] = {key: value for key, value in entry.items() if key != "name"}
+    return environments

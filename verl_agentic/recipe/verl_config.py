@@ -1,0 +1,62 @@
+"""verl's own config and the types of its keys, read without importing verl."""
+
+import ast
+from functools import cache
+
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from verl_agentic.installed_verl import verl_folder
+from verl_agentic.recipe.nested import Nested
+
+Types = frozenset[type]
+"""The types that a key may have. Empty if any will do."""
+
+_TYPES: dict[str, type] = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)}
+_TYPES |= {"tuple": list, "None": type(None)}
+
+
+@cache
+def stock_config(engine: str) -> Nested:
+    """What Hydra composes for verl's `ppo_trainer`, unresolved. Callers must not change it."""
+    with initialize_config_dir(str(verl_folder() / "trainer" / "config"), version_base=None):
+        config = compose("ppo_trainer", [f"model_engine={engine}"])
+    return {str(key): value for key, value in OmegaConf.to_container(config).items()}  # type: ignore[union-attr]
+
+
+@cache
+def dataclass_fields(name: str) -> dict[str, Types]:
+    """The fields of one of verl's config dataclasses, inherited ones included."""
+    if not (definition := _classes().get(name)):
+        return {}
+    fields: dict[str, Types] = {}
+    for base in definition.bases:
+        fields |= dataclass_fields(ast.unparse(base))
+    for line in definition.body:
+        if isinstance(line, ast.AnnAssign):
+            fields[ast.unparse(line.target)] = _types(line.annotation)
+    return fields
+
+
+@cache
+def _classes() -> dict[str, ast.ClassDef]:
+    patterns = ("workers/config/*.py", "trainer/config/*.py", "utils/profiler/config.py")
+    modules = [ast.parse(file.read_bytes()) for pattern in patterns for file in sorted(verl_folder().glob(pattern))]
+    return {node.name: node for module in modules for node in module.body if isinstance(node, ast.ClassDef)}
+
+
+def _types(annotation: ast.expr) -> Types:
+    match annotation:
+        case ast.Subscript(value=ast.Name(id="Optional"), slice=inner):
+            return _union(inner, ast.Constant(None))
+        case ast.BinOp(left=left, right=right):
+            return _union(left, right)
+        case ast.Subscript(value=container):
+            return _types(container)
+    known = _TYPES.get(ast.unparse(annotation))
+    return frozenset([known] if known else [])
+
+
+def _union(left: ast.expr, right: ast.expr) -> Types:
+    sides = _types(left), _types(right)
+    return sides[0] | sides[1] if all(sides) else frozenset()
