@@ -27,6 +27,7 @@ def test_a_sound_cluster_has_no_problem():
         (with_versions(HEAD, verl="0.9.0"), "verl==0.9.1"),
         (replace(HEAD, has_gpu_driver=True), "torch cannot use it"),
         (replace(HEAD, plugin_errors=["mine failed to import"]), "mine failed"),
+        (replace(HEAD, sandbox_error="bubblewrap is not installed"), "bubblewrap"),
         (with_versions(WORKER, vllm=None), "vllm is missing"),
         (with_versions(WORKER, trl="1.20.0"), "trl 1.20.0"),
     ],
@@ -55,8 +56,9 @@ def test_the_pins_are_verls():
 
 
 @pytest.mark.slow
-def test_the_command_describes_this_machine(capsys, monkeypatch):
+def test_the_command_describes_this_machine_and_fails_without_a_sandbox(capsys, monkeypatch, tmp_path):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
     status, out = main(["doctor"]), capsys.readouterr().out
-    assert "verl 0.9.1" in out and re.search(r"verl-agentic \S+, \d+ plugins", out) and "sandbox" in out
-    assert status == ("problem:" in out)
+    assert "verl 0.9.1" in out and re.search(r"verl-agentic \S+, \d+ plugins", out)
+    assert status == 1 and re.search(r"problem: this machine: .*bubblewrap is not installed", out)

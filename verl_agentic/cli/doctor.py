@@ -40,10 +40,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _describe(survey: Survey) -> str:
     gpus = ", ".join(f"{count} x {name}" for name, count in Counter(survey.gpus).items())
+    sandbox = "cannot start" if survey.sandbox_error else "works"
     lines = {
         "versions": ", ".join(f"{name} {version}" for name, version in survey.versions.items()),
         "GPUs": gpus or "none, so only backend=cpu runs",
-        "sandbox": f"unavailable, so no tool can run code: {survey.sandbox_error}" if survey.sandbox_error else "works",
+        "sandbox": sandbox if survey.packages else "not tried",
         "plugins": "; ".join(f"{package} {state}" for package, state in survey.packages.items()),
     }
     return "\n".join(f"  {label:<9} {text}" for label, text in lines.items())

@@ -27,8 +27,9 @@ class Survey:
     """Those that torch can use."""
     has_gpu_driver: bool
     sandbox_error: str | None
+    """Why no sandbox can start. It is tried only if there are `packages`."""
     packages: dict[str, str]
-    """For each package of plugins: its version, their number and a digest of their files."""
+    """For each package that has plugins: its version, how many it has, and a digest of their files."""
     plugin_errors: list[str]
 
 
@@ -38,13 +39,13 @@ def survey() -> Survey:
     try:
         registry = Registry()
     except InputError as error:
-        return Survey(versions, _gpus(), has_driver, "not tried", {}, [str(error)])
+        return Survey(versions, _gpus(), has_driver, None, {}, [str(error)])
     broken = [f"{module} failed to import: {cause}" for module, cause in registry.broken.items()]
     return Survey(versions, _gpus(), has_driver, _sandbox_error(registry), _packages(registry), broken)
 
 
 def survey_node() -> Survey:
-    """Ray hides the GPUs from a task that asks for none."""
+    """The survey as a Ray task. Ray hides the GPUs from a task that asks for none, so this shows them again."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         del os.environ["CUDA_VISIBLE_DEVICES"]
     return survey()
@@ -74,7 +75,7 @@ def _sandbox_error(registry: Registry) -> str | None:
 
 
 def _packages(registry: Registry) -> dict[str, str]:
-    """An editable install keeps its version when its code changes, hence the digest."""
+    """The digest is needed because an editable install keeps its version when its code changes."""
     plugins = defaultdict(list)
     for entry in registry:
         plugins[entry.package].append(entry.plugin)
