@@ -46,7 +46,6 @@ def command(capsys, monkeypatch, recipe):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("verl_agentic.openai_api.server.BACKOFF_SECONDS", (0.0,))
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setattr("verl_agentic.openai_api.client.BACKOFF_SECONDS", (0.0,))
     with FakeServer() as running:
         yield running

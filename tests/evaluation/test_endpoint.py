@@ -23,14 +23,20 @@ def test_the_report_has_each_subset(command, server):
     assert whole["metrics"]["accuracy"]["low"] == pytest.approx(0.3006, abs=1e-4)
 
 
-def test_a_server_with_our_tokenizer_gets_token_ids(command, server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+def test_a_server_with_our_tokenizer_gets_token_ids(command, server):
     _, out, _ = command("eval", "--endpoint", server.url.removesuffix("/v1"), "--temperature", 0.5)
     assert f"Model: strong at {server.url}, by token ids" in out
     assert "accuracy               0.750   [0.301, 0.954]" in out
     request = server.requests[-1]
     assert byte_chat().decode(request["prompt"]).endswith("</result>")
-    assert (request["model"], request["temperature"], server.keys) == ("strong", 0.5, {"Bearer test-key"})
+    assert (request["model"], request["temperature"]) == ("strong", 0.5)
+
+
+@pytest.mark.parametrize(("flags", "sent"), [([], None), (["--api-key-env", "OPENAI_API_KEY"], "Bearer made-up")])
+def test_a_key_is_sent_only_if_its_variable_is_named(command, server, monkeypatch, flags, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    assert command("eval", "--endpoint", server.url, *flags)[0] == 0
+    assert server.keys == {sent}
 
 
 def test_a_server_with_another_tokenizer_plays_the_same_episodes_by_chat(command, server, tmp_path):
@@ -110,6 +116,7 @@ def test_a_server_that_is_down_is_named_at_once(command):
     [
         (["--endpoint", "strong"], "expected an address"),
         (["--model", "strong"], "need --endpoint"),
+        (["--api-key-env", "KEY"], "need --endpoint"),
         (["--by", "sise"], "Did you mean 'size'?"),
         (["--samples", 0], "val_kwargs.n"),
         (["data.val_files=[]"], "no held-out tasks"),

@@ -42,8 +42,7 @@ class SideHandler(Handler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("verl_agentic.openai_api.server.BACKOFF_SECONDS", (0.0,))
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setattr("verl_agentic.openai_api.client.BACKOFF_SECONDS", (0.0,))
     server = FakeServer()
     server.RequestHandlerClass, server.reply = SideHandler, lambda prompt, request: "hello"
     server.model = SideModel(path="served", url=server.url)

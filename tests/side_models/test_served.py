@@ -17,6 +17,21 @@ def test_chat_sends_its_settings_and_the_named_key(server, monkeypatch):
     assert server.keys == {"Bearer made-up"}
 
 
+def test_no_key_is_sent_unless_its_variable_is_named(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    server.fault = lambda request: (401, "who are you?")
+    with pytest.raises(InfrastructureError, match=r"No key was sent.*api_key_env"):
+        wait_for(server.model.chat(HI, max_tokens=1))
+    assert server.keys == {None}
+
+
+def test_a_named_variable_must_be_set(server, monkeypatch):
+    monkeypatch.delenv("JUDGE_KEY", raising=False)
+    with pytest.raises(InputError, match=r"JUDGE_KEY.*is not set"):
+        wait_for(SideModel(path="big", url=server.url, api_key_env="JUDGE_KEY").chat(HI, max_tokens=1))
+    assert not server.requests
+
+
 def test_it_works_from_one_event_loop_after_another(server):
     server.reply = lambda *_: ("hello", [-1.0, -2.0])
     assert [asyncio.run(server.model.sample(HI, max_tokens=5)) for _ in range(2)] == [("hello", [-1.0, -2.0])] * 2
@@ -84,6 +99,7 @@ def test_a_judge_that_names_no_option_has_failed(server):
         ("http://127.0.0.1:1/v1", "a server is written"),
         ({"path": "m", "url": "127.0.0.1:1"}, "expected an address"),
         ({"path": "m", "url": "http://127.0.0.1:1", "gpus": 1}, "cannot go with url"),
+        ({"path": "m", "api_key_env": "KEY"}, "needs url"),
         ({"url": "http://127.0.0.1:1"}, "path"),
     ],
 )

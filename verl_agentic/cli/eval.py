@@ -35,8 +35,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     source = model.add_mutually_exclusive_group()
     source.add_argument("--base", action="store_true", help="the recipe's model, even if the run has a checkpoint")
     source.add_argument("--checkpoint", metavar="DIR", type=Path, help="a global_step_N or a Hugging Face folder")
-    source.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible server; its key is OPENAI_API_KEY")
+    source.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible server")
     model.add_argument("--model", metavar="NAME", help="the server's model, if it has several")
+    model.add_argument("--api-key-env", metavar="NAME", help="the variable with the server's key; else none is sent")
     model.add_argument("--api", choices=["tokens", "chat"], help="the default is tokens, if the tokenizers match")
     parser.set_defaults(run=run)
 
@@ -46,8 +47,9 @@ def run(args: argparse.Namespace) -> int:
     from verl_agentic.learn.collection import FailureWatch
     from verl_agentic.runs.episodes import write_groups
 
-    if (args.model or args.api) and not args.endpoint:
-        raise InputError("--model and --api need --endpoint. A local model is actor_rollout_ref.model.path=...")
+    if (args.model or args.api or args.api_key_env) and not args.endpoint:
+        hint = "A local model is actor_rollout_ref.model.path=..."
+        raise InputError(f"--model, --api and --api-key-env need --endpoint. {hint}")
     recipe = _load(args)
     tasks = _tasks(recipe, args)
     if args.out:
@@ -104,13 +106,16 @@ def _check_writable(path: Path) -> None:
 async def _play(recipe: Recipe, tasks: list[Task], args: argparse.Namespace) -> tuple[Policy, list[Group]]:
     from verl_agentic.evaluation.policy import latest_checkpoint, local_policy, served_policy
     from verl_agentic.evaluation.rollouts import roll_out
-    from verl_agentic.openai_api.server import Server
+    from verl_agentic.openai_api.client import OpenAiClient
     from verl_agentic.recipe.load import load_chat
 
-    server = Server(args.endpoint, args.model) if args.endpoint else None
+    try:
+        client = OpenAiClient(args.endpoint, args.model, args.api_key_env) if args.endpoint else None
+    except ValueError as error:
+        raise InputError(f"--endpoint: {error}") from None
     chat = load_chat(recipe.config)
-    if server:
-        async with served_policy(recipe, chat, server, args.api) as policy:
+    if client:
+        async with served_policy(recipe, chat, client, args.api) as policy:
             return policy, await roll_out(recipe, chat, policy, tasks)
     policy = local_policy(recipe, None if args.base else args.checkpoint or latest_checkpoint(recipe))
     return policy, await roll_out(recipe, chat, policy, tasks)

@@ -8,7 +8,7 @@ from typing import Any
 from verl_agentic.episode import Call
 from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.evaluation.conversation import chat_messages
-from verl_agentic.openai_api.server import Server
+from verl_agentic.openai_api.client import OpenAiClient
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.rollout.live import sampling_for
@@ -19,7 +19,7 @@ _PROBE = "Zażółć 1234567 tokenizers<tool_call> 你好"
 
 @dataclass
 class Endpoint:
-    server: Server
+    client: OpenAiClient
     chat: Chat
 
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
@@ -49,28 +49,28 @@ class TokenEndpoint(Endpoint):
         )
         ids = choice.get("token_ids")
         if not isinstance(ids, list) or not all(isinstance(token, int) and token >= 0 for token in ids):
-            raise InfrastructureError(f"{self.server.url}/completions answered without `token_ids`")
+            raise InfrastructureError(f"{self.client.url}/completions answered without `token_ids`")
         return _sample(ids, sampling, stopped=choice.get("finish_reason") == "stop")
 
     async def _complete(self, prompt: Sequence[int], **fields: Any) -> dict[str, Any]:
         request = {"prompt": list(prompt), "return_token_ids": True, "skip_special_tokens": False, **fields}
-        return await self.server.complete("completions", request)
+        return await self.client.complete("completions", request)
 
 
 class ChatEndpoint(Endpoint):
     """The chat API, for any model."""
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
-        choice = await self.server.complete("chat/completions", self._request(sampling))
+        choice = await self.client.complete("chat/completions", self._request(sampling))
         try:
             text = self._text(choice["message"], prompt)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InfrastructureError(f"{self.server.url}/chat/completions: a malformed message ({error!r})") from None
+            raise InfrastructureError(f"{self.client.url}/chat/completions: a malformed message ({error!r})") from None
         ids = self.chat.encode(text)
         if choice.get("finish_reason") != "length":
             ids.append(self.chat.end_ids[0])
         elif len(ids) < sampling.max_tokens and not any(stop in text for stop in sampling.stop):
-            raise InfrastructureError(f"{self.server.url} cut a turn short, at a token limit of its own")
+            raise InfrastructureError(f"{self.client.url} cut a turn short, at a token limit of its own")
         return _sample(ids, sampling, stopped=False)
 
     def _request(self, sampling: Sampling) -> dict[str, Any]:

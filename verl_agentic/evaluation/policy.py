@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from verl_agentic.errors import InputError
+from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.evaluation.endpoint import ChatEndpoint, TokenEndpoint
-from verl_agentic.openai_api.server import Server
+from verl_agentic.openai_api.client import OpenAiClient, RefusalError
 from verl_agentic.parts import Parts
 from verl_agentic.plugin.base import Context
 from verl_agentic.recipe.load import Recipe
@@ -34,17 +34,32 @@ def latest_checkpoint(recipe: Recipe) -> Path | None:
 
 
 @asynccontextmanager
-async def served_policy(recipe: Recipe, chat: Chat, server: Server, api: Api | None) -> AsyncIterator[Policy]:
+async def served_policy(recipe: Recipe, chat: Chat, client: OpenAiClient, api: Api | None) -> AsyncIterator[Policy]:
     for plugin in recipe.parts.validation_strategy.walk():
         if plugin.entropy_top_k():
             raise InputError(f"--endpoint: the {plugin} of validation needs entropies, which a server doesn't give")
-    async with server:
-        name, context = f"{server.model} at {server.url}", _context(recipe, None)
-        tokens = TokenEndpoint(server, chat)
+    client.open()
+    async with aclosing(client):
+        client.model = await _served_model(client)
+        name, context = f"{client.model} at {client.url}", _context(recipe, None)
+        tokens = TokenEndpoint(client, chat)
         if api == "tokens" or (api is None and await tokens.shares_tokenizer()):
             yield Policy(f"{name}, by token ids", tokens, recipe.parts, context)
         else:
-            yield Policy(f"{name}, by chat", ChatEndpoint(server, chat), recipe.parts, context)
+            yield Policy(f"{name}, by chat", ChatEndpoint(client, chat), recipe.parts, context)
+
+
+async def _served_model(client: OpenAiClient) -> str:
+    """The one that `--model` names, or else the server's only one. Asking also shows at once if the server is down."""
+    try:
+        names = await client.list_models()
+    except InfrastructureError as error:
+        if client.model and isinstance(error, RefusalError):
+            return client.model  # Not every server lists its models.
+        raise InputError(f"--endpoint: {error}") from None
+    if not client.model and len(names) != 1:
+        raise InputError(f"--model: name the model to use. The server lists: {', '.join(names[:20]) or 'none'}")
+    return client.model or names[0]
 
 
 def local_policy(recipe: Recipe, checkpoint: Path | None) -> Policy:

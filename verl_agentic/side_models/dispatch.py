@@ -33,7 +33,7 @@ class _Dispatcher:
             if shared.is_connected():
                 return await shared.call(model, method, arguments)
         if model not in self._hosts:
-            self._hosts[model] = _open(model)
+            self._hosts[model] = _new_host(model)
         return await self._hosts[model].call(method, arguments)
 
 
@@ -63,7 +63,7 @@ def _dispatcher() -> _Dispatcher:
         return _dispatchers[os.getpid()]
 
 
-def _open(model: SideModel) -> Host:
+def _new_host(model: SideModel) -> Host:
     if model.url is not None:
         from verl_agentic.side_models.served import ServedModel
 

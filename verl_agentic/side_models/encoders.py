@@ -25,7 +25,8 @@ POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
 def load_weights(auto_class: Any, model: SideModel) -> Any:
     if model.gpus and not torch.cuda.is_available():
         raise InputError("it asks for a GPU, and torch finds none. Set gpus: 0")
-    dtype = model.dtype if model.dtype != "auto" else "bfloat16" if model.gpus else "float32"
+    default_dtype = "bfloat16" if model.gpus else "float32"
+    dtype = default_dtype if model.dtype == "auto" else model.dtype
     network = auto_class.from_pretrained(model.path, dtype=getattr(torch, dtype), trust_remote_code=False)
     return network.to("cuda" if model.gpus else "cpu").eval()
 
@@ -40,7 +41,7 @@ class _Encoder:
 
     @torch.inference_mode()
     def _run(self, inputs: Sequence[Sequence[str]], read: Callable[[Any, Tensor], Sequence[Tensor]]) -> Tensor:
-        """A row for each input, which is one text or two. Those of like length share a batch."""
+        """A row for each input, which is one text or two. Inputs of similar length share a batch."""
         order = sorted(range(len(inputs)), key=lambda index: sum(map(len, inputs[index])))
         rows: dict[int, Tensor] = {}
         for start in range(0, len(order), BATCH_SIZE):
@@ -94,15 +95,19 @@ def _pooling(path: str) -> Callable[[Tensor], Tensor]:
     for module in _read_json(path, "modules.json", []):
         kind = module["type"].rpartition(".")[2]
         if kind == "Pooling":
-            config = _read_json(path, f"{module['path']}/config.json", {})
-            flags = [key.split("_", 2)[2] for key, on in config.items() if key.startswith("pooling_mode_") and on]
-            modes = [flag.removesuffix("_tokens").removesuffix("_token") for flag in flags]
-            modes = modes or [str(config.get("pooling_mode", "mean"))]
+            modes = _pooling_modes(_read_json(path, f"{module['path']}/config.json", {}))
         elif kind not in ("Transformer", "Normalize"):
             raise InputError(f"its sentence-transformers module {kind} is not supported. Serve it, and give its url")
     if len(modes) != 1 or modes[0] not in POOLINGS:
         raise InputError(f"it pools by {' and '.join(modes)}, and only {', '.join(POOLINGS)} are supported")
     return POOLINGS[modes[0]]
+
+
+def _pooling_modes(config: dict[str, Any]) -> list[str]:
+    """A config has either flags such as `pooling_mode_mean_tokens`, or one `pooling_mode`."""
+    flags = [key for key, is_on in config.items() if key.startswith("pooling_mode_") and is_on]
+    modes = [flag.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token") for flag in flags]
+    return modes or [str(config.get("pooling_mode", "mean"))]
 
 
 def _read_json(path: str, name: str, default: Any) -> Any:

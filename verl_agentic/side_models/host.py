@@ -16,12 +16,16 @@ ENTAILMENT_QUESTION = (
 
 
 class Host(ABC):
-    """Has each method of `SideModel`, with positional arguments. All its calls come on one event loop."""
+    """Answers a side model's calls, which all come on one event loop.
+
+    A subclass has each method of `SideModel`, with positional arguments.
+    """
 
     def __init__(self, model: SideModel) -> None:
         self.model = model
 
     async def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        """Runs a method by name. Any failure becomes an InputError or an InfrastructureError that names the model."""
         try:
             result = await getattr(self, method)(*arguments)
             if method not in ("chat", "sample") and np.isnan(np.asarray(result, dtype=float)).any():
@@ -37,6 +41,7 @@ class Host(ABC):
     async def choose(self, messages: list[Message], options: list[str]) -> list[float]: ...
 
     async def entails(self, pairs: list[tuple[str, str]]) -> list[float]:
+        """Asks a chat model a yes-or-no question about each pair."""
         questions = (ENTAILMENT_QUESTION.format(premise=first, hypothesis=second) for first, second in pairs)
         calls = (self.choose([{"role": "user", "content": question}], ["Yes", "No"]) for question in questions)
         return [yes for yes, _ in await asyncio.gather(*calls)]

@@ -1,4 +1,4 @@
-"""A Hugging Face model in this process. Only the parts that are called for are loaded."""
+"""A Hugging Face model in this process. Each part, such as the generator, is loaded at its first use."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -35,24 +35,24 @@ class LocalModel(Host):
     async def sample(
         self, messages: list[Message], max_tokens: int, temperature: float, seed: int
     ) -> tuple[str, list[float]]:
-        chat, generator = await self._part(_chat), await self._part(_generator)
+        chat, generator = await self._part(_load_chat), await self._part(_load_generator)
         sampling = Sampling(max_tokens, temperature, seed=seed, end_ids=chat.end_ids)
         sample = await generator.generate(chat.encode_rendered(chat.render(messages)), sampling)
         return chat.decode(sample.ids[:-1] if sample.finish == "end" else sample.ids), sample.logprobs
 
     async def choose(self, messages: list[Message], options: list[str]) -> list[float]:
-        chat, generator = await self._part(_chat), await self._part(_generator)
+        chat, generator = await self._part(_load_chat), await self._part(_load_generator)
         prompt, replies = chat.encode_rendered(chat.render(messages)), [chat.encode(option) for option in options]
         scores = await asyncio.gather(*(generator.score(prompt, reply) for reply in replies))
         return _shares(replies, [sum(score) for score in scores])
 
     async def logprobs(self, context: list[int], continuation: list[int]) -> list[float]:
-        return await (await self._part(_generator)).score(context, continuation)
+        return await (await self._part(_load_generator)).score(context, continuation)
 
     async def top_logprobs(
         self, context: list[int], continuation: list[int], k: int
     ) -> tuple[list[list[int]], list[list[float]]]:
-        return await (await self._part(_generator)).top_logprobs(context, continuation, k)
+        return await (await self._part(_load_generator)).top_logprobs(context, continuation, k)
 
     async def embed(self, texts: list[str]) -> Array:
         return await asyncio.wrap_future(self._worker.submit((await self._part(Embedder)).embed, texts))
@@ -63,14 +63,14 @@ class LocalModel(Host):
         return await asyncio.wrap_future(self._worker.submit((await self._part(Classifier)).entails, pairs))
 
     async def _part(self, load: Callable[[SideModel], T]) -> T:
-        """Loading goes on if its first caller gives up, and is tried again if it failed."""
+        """Loads a part once. Loading goes on if its first caller gives up, and is tried again if it failed."""
         loading = self._parts.get(load)
         if loading is None or (loading.done() and loading.exception()):
             loading = self._parts[load] = self._worker.submit(load, self.model)
         return loading.result() if loading.done() else await asyncio.shield(asyncio.wrap_future(loading))
 
 
-def _chat(model: SideModel) -> Chat:
+def _load_chat(model: SideModel) -> Chat:
     if not AutoTokenizer.from_pretrained(model.path).chat_template:
         raise InputError("it has no chat template, so it cannot reply. Name a chat model")
     # A reasoning model would spend a short reply on thinking, and begin no reply with an option.
@@ -82,7 +82,7 @@ def _is_classifier(model: SideModel) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in architectures)
 
 
-def _generator(model: SideModel) -> CpuGenerator | PlainGenerator:
+def _load_generator(model: SideModel) -> CpuGenerator | PlainGenerator:
     names = AutoConfig.from_pretrained(model.path).architectures or ()
     if names and not any(name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for name in names):
         raise InputError(f"it is a {names[0]}, and only a causal language model can write or score text")
@@ -91,12 +91,15 @@ def _generator(model: SideModel) -> CpuGenerator | PlainGenerator:
         try:
             return CpuGenerator(load_weights(AutoModelForCausalLM, model), tokenizer, cache_tokens=CACHE_TOKENS)
         except InputError:
-            pass  # It cannot run this architecture, and may have changed the copy that it was given.
+            pass  # It cannot run this architecture. The weights are loaded again, as it may have changed them.
     return PlainGenerator(load_weights(AutoModelForCausalLM, model), tokenizer)
 
 
 def _shares(replies: Sequence[list[int]], logprobs: Sequence[float]) -> list[float]:
-    """A reply that begins with "10" also begins with "1". It counts for the longer option alone."""
+    """Each option's share of the probability.
+
+    A reply that begins with "10" also begins with "1". It counts for the longer option alone.
+    """
     weights = torch.tensor(logprobs, dtype=torch.float64).softmax(0).numpy()
     for index in sorted(range(len(replies)), key=lambda index: -len(replies[index])):
         own = replies[index]

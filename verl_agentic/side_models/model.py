@@ -24,8 +24,8 @@ class SideModel(BaseModel):
     """A folder or a name on the Hugging Face Hub. With `url`, the server's name for the model."""
     url: str | None = None
     """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1."""
-    api_key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the server's key."""
+    api_key_env: str | None = Field(None, min_length=1)
+    """The environment variable that holds the server's key, such as OPENAI_API_KEY. Without it, no key is sent."""
     gpus: float = Field(0, ge=0, le=1)
     """The share of a GPU that it reserves. At 0 it runs on the CPU."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -40,6 +40,8 @@ class SideModel(BaseModel):
     def _check_place(self) -> Self:
         if self.url is None and "://" in self.path:
             raise ValueError(f"a server is written {{path: ITS_MODEL, url: {self.path}}}")
+        if self.url is None and self.api_key_env:
+            raise ValueError("api_key_env is for a server, so it needs url")
         if self.url is not None:
             base_url(self.url)
             if self.gpus or self.dtype != "auto":
@@ -53,7 +55,7 @@ class SideModel(BaseModel):
     async def sample(
         self, messages: Sequence[Message], *, max_tokens: int, temperature: float = 1, seed: int = 0
     ) -> tuple[str, list[float]]:
-        """The same, with the log-probability of each token that it sampled."""
+        """Its reply, and the log-probability of each token that it sampled."""
         return await dispatch(self, "sample", list(messages), max_tokens, temperature, seed)
 
     async def choose(self, messages: Sequence[Message], options: Sequence[str]) -> list[float]:
@@ -63,7 +65,7 @@ class SideModel(BaseModel):
         return await dispatch(self, "choose", list(messages), list(options))
 
     async def logprobs(self, context_ids: Sequence[int], continuation_ids: Sequence[int]) -> list[float]:
-        """Of each token of the continuation, teacher-forced at temperature 1. The ids are this model's own."""
+        """The log-probability of each token of the continuation, at temperature 1. The ids are this model's own."""
         if len(continuation_ids) == 0:
             return []
         return await dispatch(self, "logprobs", _ints(context_ids), _ints(continuation_ids))
@@ -71,7 +73,7 @@ class SideModel(BaseModel):
     async def top_logprobs(
         self, context_ids: Sequence[int], continuation_ids: Sequence[int], k: int
     ) -> tuple[list[list[int]], list[list[float]]]:
-        """In the place of each token of the continuation, the `k` likeliest ids, best first, and theirs."""
+        """At each place of the continuation, the `k` likeliest ids, best first, and their log-probabilities."""
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
         if len(continuation_ids) == 0:
@@ -79,7 +81,7 @@ class SideModel(BaseModel):
         return await dispatch(self, "top_logprobs", _ints(context_ids), _ints(continuation_ids), k)
 
     async def embed(self, texts: Sequence[str]) -> Array:
-        """A row of length 1 for each text. A text that is too long for the model loses its end."""
+        """A unit vector for each text, as rows. A loaded model cuts off the end of a text that is too long for it."""
         if isinstance(texts, str):
             raise ValueError("embed takes a list of texts, not one text")
         if not texts:

@@ -1,6 +1,6 @@
 """A causal language model by transformers' own forward pass, one request at a time.
 
-For a GPU, and for the architectures that the CPU generator cannot run. It draws the same samples as that does.
+It serves on a GPU, and for the architectures that the CPU generator cannot run. The two draw the same samples.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ class PlainGenerator:
 
     @torch.inference_mode()
     def _generate(self, prompt: Sequence[int], sampling: Sampling) -> Sample:
-        self._check(prompt, [0])
+        self._check(prompt, [0])  # There must be room for one token.
         sampling = replace(sampling, max_tokens=min(sampling.max_tokens, self._context - len(prompt)))
         request = Generation(list(prompt), sampling, self._tokenizer, Sample([], [], "length"))
         request.done, cache = sampling.max_tokens < 1, None
