@@ -14,7 +14,7 @@ from verl_agentic.learn.packing import pack, split_by_budget, split_evenly
 from verl_agentic.learn.stages import assign_advantages, shape_rewards
 from verl_agentic.parts import Parts, assemble
 from verl_agentic.settings import Settings
-from verl_agentic.threads import call_without_blocking
+from verl_agentic.threads import call_in_thread
 
 TASKS, EPISODES, TURNS = 100, 16, 4
 RANKS, BUDGET = 8, 16384
@@ -40,7 +40,7 @@ def _step(parts: Parts, groups: list[Group]) -> None:
         (verifier,) = parts.environments["default"].verifiers
         for group in groups:
             for episode in group.episodes:
-                episode.reward = await call_without_blocking(verifier.verify, episode, group.task)
+                episode.reward = await call_in_thread(verifier.verify, episode, group.task)
 
     asyncio.run(verify())
     shape_rewards(parts, groups, Context())

@@ -10,7 +10,7 @@ from tests.scripted import grow_groups
 from verl_agentic import Context
 from verl_agentic.cli.main import main
 from verl_agentic.conformance import check_plugin
-from verl_agentic.plugin.registry import load_file
+from verl_agentic.plugin.registry import import_file
 from verl_agentic.recipe.load import load_recipe
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +24,7 @@ def blocks(page, language):
 def mine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text("\n".join(blocks("docs/plugins.md", "python")))
-    return load_file("mine.py")
+    return import_file("mine.py")
 
 
 def test_the_example_plugins_play_and_credit_a_tree(mine):

@@ -8,7 +8,7 @@ from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.plugin.base import Context, Need, Plugin, Setup, State
 from verl_agentic.plugin.hooks import Register, hookimpl
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
-from verl_agentic.plugin.registry import load_file
+from verl_agentic.plugin.registry import import_file
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool, ToolSession, ToolSpec
 from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
@@ -16,9 +16,9 @@ from verl_agentic.plugin.typed_function import TypedFunction
 from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.tree import Tree
-from verl_agentic.side_models.dispatch import wait_for
+from verl_agentic.side_models.dispatch import run_sync
 from verl_agentic.side_models.model import SideModel
-from verl_agentic.threads import call_interruptibly, call_without_blocking
+from verl_agentic.threads import call_in_thread
 
 __all__ = [
     "Advantage",
@@ -63,13 +63,12 @@ __all__ = [
     "TypedFunction",
     "Verifier",
     "add_to_message",
-    "call_interruptibly",
-    "call_without_blocking",
+    "call_in_thread",
     "clipped_loss",
     "discount",
     "hookimpl",
+    "import_file",
     "importance_ratio",
-    "load_file",
+    "run_sync",
     "standardize",
-    "wait_for",
 ]

@@ -11,23 +11,15 @@ from functools import partial
 from typing import Any
 
 
-async def call_without_blocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Awaits an `async` function, and runs a plain one on a thread."""
-    return await _call(function, args, kwargs, interrupt=False)
+async def call_in_thread(function: Callable[..., Any], /, *args: Any, interrupt: bool = False) -> Any:
+    """Runs a plain function on a thread of its own, and simply awaits an `async` one.
 
-
-async def call_interruptibly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The same, but if the caller gives up, a plain function is interrupted at its next line of Python.
-
-    Else an endless loop would slow the whole worker for the rest of the run.
+    With `interrupt`, a function whose caller gives up is stopped at its next line of Python. Use that for code that
+    may loop for ever, which would slow the whole worker for the rest of the run.
     """
-    return await _call(function, args, kwargs, interrupt=True)
-
-
-async def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], interrupt: bool) -> Any:
     if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    thread = _CallThread(partial(function, *args, **kwargs))
+        return await function(*args)
+    thread = _CallThread(partial(function, *args))
     thread.start()
     try:
         value = await asyncio.wrap_future(thread.outcome)

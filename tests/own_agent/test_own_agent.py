@@ -11,7 +11,7 @@ import pytest
 from tests.rollout.kit import Growing, adder, hermes, limits, masked_text, row_ids, statuses, texts
 from tests.rollout.templates import real_chat, rendering
 from tests.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, play
-from verl_agentic import InputError, Setup, StopReason, load_file
+from verl_agentic import InputError, Setup, StopReason, import_file
 from verl_agentic.errors import TrainingError
 from verl_agentic.recipe.composing.layers import BUNDLED
 from verl_agentic_methods.own_agent.agent import OwnAgent
@@ -24,7 +24,7 @@ PLAIN = {"tool_manager": {"name": "template"}, "rewards": [{"name": "exact_match
 
 @pytest.fixture
 def seen():
-    (seen := load_file(AGENTS).SEEN).clear()
+    (seen := import_file(AGENTS).SEEN).clear()
     return seen
 
 
@@ -73,7 +73,7 @@ def test_tool_calls_in_the_models_own_syntax(seen, stream):
         {"a": 1, "b": 1},
     ]
     assert texts(episode) == ["5", "2"] and episode.tool_calls == 2 and episode.reward == 1
-    assert chat.decode(row_ids(row)) == rendering(chat, episode.messages(), [load_file(AGENTS).ADD]).rstrip()
+    assert chat.decode(row_ids(row)) == rendering(chat, episode.messages(), [import_file(AGENTS).ADD]).rstrip()
     assert (seen[1].usage.total_tokens, seen[1].usage.completion_tokens) == (len(row_ids(row)), 2)
 
 

@@ -9,11 +9,11 @@ import yaml
 
 from tests.scripted import grow_groups
 from verl_agentic.data import read_tasks
-from verl_agentic.plugin.registry import load_file
+from verl_agentic.plugin.registry import import_file
 from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.composing.layers import BUNDLED
 
-prepare = load_file(BUNDLED / "cluster" / "prepare.py")
+prepare = import_file(BUNDLED / "cluster" / "prepare.py")
 LAUNCH = BUNDLED.parent / "launch"
 DAPO = (
     "Solve the following math problem step by step. The last line of your response should be of the form Answer: "

@@ -71,10 +71,10 @@ def test_the_installed_template_is_found_and_chosen_without_torch_ray_or_verl(pr
 
 
 def test_the_templates_plugins():
-    from verl_agentic import Episode, Segment, Turn, load_file
+    from verl_agentic import Episode, Segment, Turn, import_file
 
     reward, tool = (
-        load_file(ROOT / f"plugins/template/verl_agentic_template/{kind}.py") for kind in ("reward", "tool")
+        import_file(ROOT / f"plugins/template/verl_agentic_template/{kind}.py") for kind in ("reward", "tool")
     )
     episodes = [Episode("a", [Turn(action=[Segment("action", [0] * tokens)])]) for tokens in (0, 4, 8)]
     assert [reward.Brevity(budget=4).verify(episode, None) for episode in episodes] == [1, 1, 0.5]

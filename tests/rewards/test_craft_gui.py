@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.rewards.kit import verified
-from verl_agentic import Call, Context, Episode, InputError, StopReason, Task, Turn, load_file
+from verl_agentic import Call, Context, Episode, InputError, StopReason, Task, Turn, import_file
 from verl_agentic_methods.rewards.craft_gui import CraftGui, Curriculum
 from verl_agentic_methods.verifiers.action_match import ActionMatch
 
@@ -87,5 +87,5 @@ def test_a_malformed_reference_is_named():
 
 def test_the_bundled_tasks_are_those_that_their_script_writes():
     data = Path(__file__).parents[2] / "recipes" / "data"
-    for name, text in load_file(data / "make_reward_tasks.py").files():
+    for name, text in import_file(data / "make_reward_tasks.py").files():
         assert (data / name).read_text() == text

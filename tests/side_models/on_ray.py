@@ -5,21 +5,21 @@ import sys
 import time
 
 from tests.training.runs import TOY
-from verl_agentic import InfrastructureError, InputError, SideModel, wait_for
+from verl_agentic import InfrastructureError, InputError, SideModel, run_sync
 from verl_agentic.adapter.cluster import connect
 from verl_agentic.recipe.load import load_recipe
 
 
 def score(model, context=(3, 1, 4)):
     try:
-        return wait_for(model.logprobs(context, [1, 5]))
+        return run_sync(model.logprobs(context, [1, 5]))
     except (InfrastructureError, InputError) as error:
         return f"{type(error).__name__}: {error}"
 
 
 class Caller:
     def score(self, model):
-        return wait_for(model.logprobs([3, 1, 4], [1, 5])), "transformers" in sys.modules
+        return run_sync(model.logprobs([3, 1, 4], [1, 5])), "transformers" in sys.modules
 
 
 def main(path, scratch):

@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, BertConfig
 
 from tests.tiny import save_tiny_model, tiny_tokenizer
-from verl_agentic import InfrastructureError, InputError, SideModel, wait_for
+from verl_agentic import InfrastructureError, InputError, SideModel, run_sync
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -52,18 +52,18 @@ def save_encoder(folder, auto_class=AutoModel, **settings):
 def test_scores_equal_a_forward_pass(path):
     model, context, continuation = SideModel(path=path), [3, 1, 4], [1, 5, 9, 2]
     expected = plain_logprobs(load(path)[0], context, continuation)
-    assert wait_for(model.logprobs(context, continuation)) == pytest.approx(expected[range(4), continuation], abs=1e-4)
-    ids, logprobs = wait_for(model.top_logprobs(context, continuation, 3))
+    assert run_sync(model.logprobs(context, continuation)) == pytest.approx(expected[range(4), continuation], abs=1e-4)
+    ids, logprobs = run_sync(model.top_logprobs(context, continuation, 3))
     assert ids == expected.topk(3).indices.tolist()
     np.testing.assert_allclose(logprobs, expected.topk(3).values, atol=1e-4)
-    assert np.shape(wait_for(model.top_logprobs(context, continuation, 10**6))[0]) == expected.shape
+    assert np.shape(run_sync(model.top_logprobs(context, continuation, 10**6))[0]) == expected.shape
 
 
 def test_a_greedy_reply_is_that_of_generate(path):
     network, tokenizer, prompt = load(path)
     ids = network.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0, len(prompt) :].tolist()
-    text, logprobs = wait_for(SideModel(path=path).sample(HI, max_tokens=6, temperature=0))
-    assert text == tokenizer.decode(ids) == wait_for(SideModel(path=path).chat(HI, max_tokens=6))
+    text, logprobs = run_sync(SideModel(path=path).sample(HI, max_tokens=6, temperature=0))
+    assert text == tokenizer.decode(ids) == run_sync(SideModel(path=path).chat(HI, max_tokens=6))
     assert sum(logprobs) == pytest.approx(plain_total(network, prompt, ids), abs=1e-3)
 
 
@@ -80,14 +80,14 @@ def test_an_option_that_begins_another_leaves_it_its_share(path):
     network, tokenizer, prompt = load(path)
     one, ten, no = np.exp([plain_total(network, prompt, tokenizer.encode(text)) for text in ("1", "10", "no")])
     expected = np.array([one - ten, ten, no]) / (one + no)
-    np.testing.assert_allclose(wait_for(SideModel(path=path).choose(HI, ["1", "10", "no"])), expected, rtol=1e-3)
+    np.testing.assert_allclose(run_sync(SideModel(path=path).choose(HI, ["1", "10", "no"])), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("context", "cause"), [([], "empty"), ([10**6], "vocabulary"), ([1] * 9000, "context")])
 def test_a_request_that_does_not_fit_fails_alone(path, context, cause):
     with pytest.raises(InfrastructureError, match=cause):
-        wait_for(SideModel(path=path).logprobs(context, [1]))
-    assert len(wait_for(SideModel(path=path).logprobs([1], [1]))) == 1
+        run_sync(SideModel(path=path).logprobs(context, [1]))
+    assert len(run_sync(SideModel(path=path).logprobs([1], [1]))) == 1
 
 
 def test_it_is_loaded_once_even_if_the_first_caller_gives_up(tmp_path, monkeypatch):
@@ -107,9 +107,9 @@ def test_it_is_loaded_once_even_if_the_first_caller_gives_up(tmp_path, monkeypat
 def test_a_model_that_failed_to_load_is_tried_again(tmp_path):
     model = SideModel(path=str(tmp_path))
     with pytest.raises(InfrastructureError, match=f"side model {tmp_path} failed"):
-        wait_for(model.logprobs([1], [2]))
+        run_sync(model.logprobs([1], [2]))
     save_tiny_model(tmp_path)
-    assert wait_for(model.logprobs([1], [2]))[0] < 0
+    assert run_sync(model.logprobs([1], [2]))[0] < 0
 
 
 @pytest.mark.parametrize(("mode", "pool"), [(None, lambda states: states.mean(0)), ("cls_token", lambda s: s[0])])
@@ -121,7 +121,7 @@ def test_embeddings_are_pooled_as_the_folder_says_whatever_the_padding(tmp_path,
         Path(tmp_path, "pool/config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
     encode = tiny_tokenizer().encode
     rows = torch.stack([pool(network(torch.tensor([encode(text)[:32]])).last_hidden_state[0]) for text in texts])
-    got = wait_for(SideModel(path=str(tmp_path)).embed(texts))
+    got = run_sync(SideModel(path=str(tmp_path)).embed(texts))
     np.testing.assert_allclose(got, torch.nn.functional.normalize(rows), atol=1e-5)
 
 
@@ -130,7 +130,7 @@ def test_entailment_is_the_classifiers_own_label(tmp_path):
     network = save_encoder(tmp_path, AutoModelForSequenceClassification, id2label=labels)
     pairs, tokenizer = [("it rains hard", "it is wet"), ("a", "b")], AutoTokenizer.from_pretrained(tmp_path)
     expected = [float(network(**tokenizer(*pair, return_tensors="pt")).logits.softmax(1)[0, 1]) for pair in pairs]
-    assert wait_for(SideModel(path=str(tmp_path)).entails(pairs)) == pytest.approx(expected, abs=1e-5)
+    assert run_sync(SideModel(path=str(tmp_path)).entails(pairs)) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_wrong_kind_of_model_is_refused(tmp_path):
@@ -144,7 +144,7 @@ def test_the_wrong_kind_of_model_is_refused(tmp_path):
     }
     for cause, call in refusals.items():
         with pytest.raises(InputError, match=cause):
-            wait_for(call)
+            run_sync(call)
 
 
 @pytest.mark.slow
@@ -155,19 +155,19 @@ class TestRealModels:
         messages = [{"role": "user", "content": "What is the capital of France? Reply with one word."}]
         network, tokenizer, prompt = load(model.path, messages)
         expected = torch.tensor([plain_total(network, prompt, tokenizer.encode(city)) for city in ("Paris", "Rome")])
-        chances = wait_for(model.choose(messages, ["Paris", "Rome"]))
+        chances = run_sync(model.choose(messages, ["Paris", "Rome"]))
         assert chances == pytest.approx(expected.softmax(0).tolist(), rel=1e-2) and chances[0] > 0.9
-        assert "Paris" in wait_for(model.chat(messages, max_tokens=12))
+        assert "Paris" in run_sync(model.chat(messages, max_tokens=12))
 
     def test_the_embedder(self):
         model = SideModel(path="sentence-transformers/all-MiniLM-L6-v2")
         texts = ["A cat sits on the mat.", "A kitten is resting on a rug.", "Interest rates rose."]
-        rows, tokens = wait_for(model.embed(texts)), AutoTokenizer.from_pretrained(model.path)(texts[0])["input_ids"]
+        rows, tokens = run_sync(model.embed(texts)), AutoTokenizer.from_pretrained(model.path)(texts[0])["input_ids"]
         expected = AutoModel.from_pretrained(model.path)(torch.tensor([tokens])).last_hidden_state[0].mean(0).detach()
         np.testing.assert_allclose(rows[0], expected / expected.norm(), atol=1e-5)
         assert rows[0] @ rows[1] > rows[0] @ rows[2] + 0.3
 
     def test_the_classifier(self):
         pairs = [("A dog runs in the park.", "An animal is outside."), ("A dog runs in the park.", "Nothing moves.")]
-        follows, contradicts = wait_for(SideModel(path="facebook/bart-large-mnli").entails(pairs))
+        follows, contradicts = run_sync(SideModel(path="facebook/bart-large-mnli").entails(pairs))
         assert follows > 0.9 and contradicts < 0.1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from verl_agentic import InfrastructureError, InputError, SideModel, wait_for
+from verl_agentic import InfrastructureError, InputError, SideModel, run_sync
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -12,7 +12,7 @@ HI = [{"role": "user", "content": "Hi"}]
 def test_chat_sends_its_settings_and_the_named_key(server, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "made-up")
     model = SideModel(path="big", url=server.url, api_key_env="JUDGE_KEY")
-    assert wait_for(model.chat(HI, max_tokens=5, seed=3)) == "hello"
+    assert run_sync(model.chat(HI, max_tokens=5, seed=3)) == "hello"
     assert server.requests == [{"model": "big", "messages": HI, "max_tokens": 5, "temperature": 0, "seed": 3}]
     assert server.keys == {"Bearer made-up"}
 
@@ -39,17 +39,17 @@ def test_it_works_from_one_event_loop_after_another(server):
 
 def test_choose_adds_up_the_first_tokens_of_each_option(server):
     server.reply = lambda *_: {"The": 0.4, "Yes": 0.2, " Y": 0.1, "No": 0.1, "Not": 0.1, " ": 0.1}
-    assert wait_for(server.model.choose(HI, ["Yes", "No", "Maybe"])) == pytest.approx([0.75, 0.25, 0])
-    assert wait_for(server.model.entails([("a", "b")])) == pytest.approx([0.75])
+    assert run_sync(server.model.choose(HI, ["Yes", "No", "Maybe"])) == pytest.approx([0.75, 0.25, 0])
+    assert run_sync(server.model.entails([("a", "b")])) == pytest.approx([0.75])
 
 
 def test_scores_are_those_of_the_continuation(server):
-    assert wait_for(server.model.logprobs([9, 8], np.array([5, 0]))) == [-6, -1]
-    assert wait_for(server.model.top_logprobs([9], [5], 2)) == ([[0, 1]], [[-1, -2]])
+    assert run_sync(server.model.logprobs([9, 8], np.array([5, 0]))) == [-6, -1]
+    assert run_sync(server.model.top_logprobs([9], [5], 2)) == ([[0, 1]], [[-1, -2]])
 
 
 def test_embeddings_keep_their_order_over_several_requests(server):
-    rows = wait_for(server.model.embed(["abc"] * 70 + ["abcd"]))
+    rows = run_sync(server.model.embed(["abc"] * 70 + ["abcd"]))
     assert len(server.requests) == 2
     np.testing.assert_allclose(rows, [[0.6, 0.8]] * 70 + [[0.5**0.5] * 2])
 
@@ -57,7 +57,7 @@ def test_embeddings_keep_their_order_over_several_requests(server):
 def test_nothing_is_asked_for_nothing(server):
     model = server.model
     calls = model.embed([]), model.entails([]), model.logprobs([1], [])
-    assert [len(wait_for(call)) for call in calls] == [0, 0, 0] and not server.requests
+    assert [len(run_sync(call)) for call in calls] == [0, 0, 0] and not server.requests
 
 
 @pytest.mark.parametrize(
@@ -72,25 +72,25 @@ def test_nothing_is_asked_for_nothing(server):
 def test_what_the_server_cannot_give_is_refused(server, call, cause):
     server.fault = lambda request: (200, '{"choices": [{"message": {"content": "Yes"}, "logprobs": null}]}')
     with pytest.raises(InputError, match=f"side model served at http.*{cause}"):
-        wait_for(call(server.model))
+        run_sync(call(server.model))
 
 
 @pytest.mark.parametrize("fault", [(500, "down"), (404, "no such model"), (200, "<html>"), (200, '{"choices": [{}]}')])
 def test_a_failure_is_the_infrastructures(server, fault):
     server.fault = lambda request: fault
     with pytest.raises(InfrastructureError, match=r"side model served at .* failed"):
-        wait_for(server.model.chat(HI, max_tokens=1))
+        run_sync(server.model.chat(HI, max_tokens=1))
 
 
 def test_a_passing_failure_is_tried_again(server):
     server.fault = lambda request: (429, "slow down") if len(server.requests) == 1 else None
-    assert wait_for(server.model.embed(["abc"])).shape == (1, 2)
+    assert run_sync(server.model.embed(["abc"])).shape == (1, 2)
 
 
 def test_a_judge_that_names_no_option_has_failed(server):
     server.reply = lambda *_: {"Hmm": 0.9}
     with pytest.raises(InfrastructureError, match="such as 'Hmm'"):
-        wait_for(server.model.choose(HI, ["Yes", "No"]))
+        run_sync(server.model.choose(HI, ["Yes", "No"]))
 
 
 @pytest.mark.parametrize(
@@ -108,14 +108,14 @@ def test_a_malformed_value_is_refused(value, cause):
         SideModel.model_validate(value)
 
 
-def test_wait_for_cannot_wait_for_itself():
+def test_run_sync_cannot_wait_for_itself():
     async def nested():
-        return wait_for(asyncio.sleep(0))
+        return run_sync(asyncio.sleep(0))
 
     with pytest.raises(RuntimeError, match="Use await"):
-        wait_for(nested())
+        run_sync(nested())
 
 
 def test_a_lone_text_is_not_embedded_letter_by_letter(server):
     with pytest.raises(ValueError, match="a list of texts"):
-        wait_for(server.model.embed("one text"))
+        run_sync(server.model.embed("one text"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from verl_agentic import SideModel, wait_for
+from verl_agentic import SideModel, run_sync
 from verl_agentic.adapter.launch.processes import end_session
 
 
@@ -24,7 +24,7 @@ def test_processes_share_one_actor_which_is_replaced_when_it_dies(tiny_model_pat
         finally:
             end_session(process.pid)
     seen = json.loads(next(line for line in output.splitlines() if line.startswith(b"{")))
-    expected = pytest.approx(wait_for(SideModel(path=tiny_model_path).logprobs([3, 1, 4], [1, 5])))
+    expected = pytest.approx(run_sync(SideModel(path=tiny_model_path).logprobs([3, 1, 4], [1, 5])))
     assert seen["worker"] == [expected, False] and seen["driver"] == expected and seen["after_death"] == expected
     assert len(seen["actors"]) == 1
     assert seen["bad"].startswith("InfrastructureError: the side model") and seen["bad"].endswith("is empty.")

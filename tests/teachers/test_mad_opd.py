@@ -8,7 +8,7 @@ from tests.scripted import byte_chat, grow_groups
 from tests.test_docs import blocks
 from tests.tiny import save_tiny_model
 from tests.training.runs import TOY
-from verl_agentic import InfrastructureError, InputError, SideModel, load_file
+from verl_agentic import InfrastructureError, InputError, SideModel, import_file
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic_methods.teachers.mad_opd import MadOpd
 
@@ -155,7 +155,7 @@ def test_the_manuals_own_teacher_gives_a_loss(tiny_model_path, tmp_path):
     from verl_agentic.conformance.gradients import Update
 
     (tmp_path / "teach.py").write_text(*blocks("docs/teacher-methods.md", "python"))
-    signal, loss = {"name": "top_tokens", "teacher": tiny_model_path}, load_file(tmp_path / "teach.py").CrossEntropy()
+    signal, loss = {"name": "top_tokens", "teacher": tiny_model_path}, import_file(tmp_path / "teach.py").CrossEntropy()
     (group,) = grow_groups(lambda text, rng: "5", plugins=[str(tmp_path / "teach.py")], signals=[signal])
     group.episodes[0].tables["candidate_logprobs"] = np.full((2, 8), -3.0)
     assert Update().run(loss, [group])["the loss"] == approx(3)

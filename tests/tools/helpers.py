@@ -3,7 +3,7 @@ import asyncio
 import psutil
 
 from tests.scripted import TASK, in_order, play
-from verl_agentic import Call, Episode, Need, Strategy, Task, call_without_blocking
+from verl_agentic import Call, Episode, Need, Strategy, Task, call_in_thread
 
 
 def task_with(answer=None, **extra):
@@ -39,7 +39,7 @@ def call_directly(tool, name, *arguments, task=TASK):
 
 def scores(verifier, task, *answers):
     async def run():
-        return [await call_without_blocking(verifier.verify, Episode("0", answer=text), task) for text in answers]
+        return [await call_in_thread(verifier.verify, Episode("0", answer=text), task) for text in answers]
 
     return asyncio.run(run())
 

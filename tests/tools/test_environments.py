@@ -6,7 +6,7 @@ import pytest
 
 from tests.scripted import grow_groups, in_order, play
 from tests.tools.helpers import ForkAfterOneTurn, scores, tagged, task_with
-from verl_agentic import Setup, StopReason, load_file
+from verl_agentic import Setup, StopReason, import_file
 from verl_agentic.data import read_tasks
 from verl_agentic_methods.environments.gym import Gym
 from verl_agentic_methods.environments.reasoning_gym import ReasoningGym
@@ -47,7 +47,7 @@ def test_an_environment_opens_rewards_and_ends_the_episode(corridor):
     assert episode.stop is StopReason.ENVIRONMENT and [turn.reward for turn in episode.turns] == [0, 0, 0, 2]
     states = [turn.state for turn in episode.turns]
     assert states[0] == states[2] != states[1] == states[3]
-    assert len(load_file(corridor.path).closed) == 1
+    assert len(import_file(corridor.path).closed) == 1
 
 
 def test_a_fork_replays_the_environment(corridor):
@@ -117,5 +117,5 @@ def test_reasoning_gym_scores_in_the_sandbox(tmp_path):
 
 @pytest.mark.slow
 def test_the_recipes_tasks_are_what_their_script_makes():
-    for name, text in load_file(DATA / "make_tool_tasks.py").files():
+    for name, text in import_file(DATA / "make_tool_tasks.py").files():
         assert (DATA / name).read_text() == text

@@ -50,7 +50,7 @@ class Straggler(Arpo):
         return episodes
 
     async def _lag(self, tree):
-        ending = [*tree.chat.encode(string.ascii_uppercase + string.digits), *tree.chat.end_ids]
+        ending = [*tree.encode(string.ascii_uppercase + string.digits), *tree._trunk.chat.end_ids]
 
         async def sample_until_new_weights(delay):
             await asyncio.sleep(delay)  # So that they are never all between two turns.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rollout.kit import ADD, ANSWER, adder
 from tests.scripted import TASK, in_order, parts_of, play
-from verl_agentic import InputError, StopReason, load_file
+from verl_agentic import InputError, StopReason, import_file
 
 SOURCE = """
 seen = []
@@ -35,7 +35,7 @@ def test_it_gets_verls_arguments_and_no_tool_text(reward):
     task = replace(TASK, extra={"data_source": "sums", "extra_info": {"index": 3, "tests": [1]}})
     assert play(in_order(ADD, ANSWER), tasks=[task], tools=[adder()], rewards=[reward]).reward == 1
     extra_info = {"index": 3, "tests": [], "num_turns": 4}
-    assert load_file(reward["path"]).seen == [("sums", f"{ADD}\n{ANSWER}", "5", extra_info)]
+    assert import_file(reward["path"]).seen == [("sums", f"{ADD}\n{ANSWER}", "5", extra_info)]
     assert task.extra["extra_info"] == {"index": 3, "tests": [1]}
 
 

@@ -78,7 +78,7 @@ class ChatEndpoint(Endpoint):
         live = sampling_for.get()
         if live.episode.turns[-1].action or sampling.banned_ids:
             raise InputError("--endpoint: the chat API can neither continue a turn nor ban tokens, as this recipe does")
-        native = live.tree.environment.tool_manager.uses_template
+        native = live.tree.tool_manager.uses_template
         request = {"messages": chat_messages(live.episode.turns, native), **_sampling_fields(sampling)}
         if native and live.specs:
             request["tools"] = [spec.as_openai() for spec in live.specs.values()]

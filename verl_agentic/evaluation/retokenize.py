@@ -9,7 +9,7 @@ from verl_agentic.learn.rows import changes_context
 from verl_agentic.plugin.tool import ToolSpec
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.toolbox import Toolbox
-from verl_agentic.rollout.transcript import Budget, Transcript
+from verl_agentic.rollout.transcript import TokenLimits, Transcript
 from verl_agentic.rollout.wordings import Wording, Wordings
 
 
@@ -40,7 +40,7 @@ class Retokenizer:
 
     def _rewritten(self, turns: Sequence[Turn]) -> list[Turn]:
         rewritten, wordings = Episode(""), Wordings(self.chat)
-        transcript = Transcript(self.chat, Budget(maxsize, maxsize, maxsize))
+        transcript = Transcript(self.chat, TokenLimits(maxsize, maxsize, maxsize))
         for index, old in enumerate(turns):
             shown = self._shown(old)
             transcript.stop_at(shown.stop_strings, shown.ends_turn, ())

@@ -30,7 +30,7 @@ class Entry:
     package: str
 
 
-def load_file(path: str | Path) -> ModuleType:
+def import_file(path: str | Path) -> ModuleType:
     """Imports a Python file, once in a process."""
     file = Path(path).expanduser().resolve()
     name = f"verl_agentic_file_{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
@@ -68,7 +68,7 @@ class Registry:
             self.add_file(file)
 
     def add_file(self, file: str | Path) -> None:
-        module = load_file(file)
+        module = import_file(file)
         try:
             self._register(str(file), module)
             self._call_hooks(module, str(file))

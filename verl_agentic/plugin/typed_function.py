@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
@@ -10,11 +11,13 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 from verl_agentic.episode import Result
 from verl_agentic.errors import CallError
 from verl_agentic.plugin.tool import ToolSpec
-from verl_agentic.threads import call_interruptibly
+from verl_agentic.threads import call_in_thread
 
 
 class TypedFunction:
     """Takes the description from the docstring and the schema from the annotations, and checks arguments by it."""
+
+    spec: ToolSpec
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         name = name or function.__name__
@@ -37,7 +40,7 @@ class TypedFunction:
             problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
             raise CallError(f"wrong arguments for {self.spec.name} ({'; '.join(problems)})") from None
         values = {key.removeprefix("argument_"): value for key, value in vars(checked).items()}
-        value = await call_interruptibly(self._function, **values)
+        value = await call_in_thread(partial(self._function, **values), interrupt=True)
         return value if isinstance(value, Result | str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

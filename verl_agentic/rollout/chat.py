@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from verl_agentic.episode import Call, Message
+from verl_agentic.episode import Call, Message, Turn
 from verl_agentic.errors import InputError
 from verl_agentic.rollout.reasoning import opens_reasoning, without_reasoning
 
@@ -81,6 +81,15 @@ class Chat:
         """
         text = self._after_message([self._defuse_message(message) for message in messages])
         return text.lstrip().removeprefix(self._closing) if closed and self._closing else text
+
+    def reply_frame(self, messages: Sequence[Message], closed: bool) -> list[str]:
+        """The pieces of `render_reply` that lie around the messages' contents."""
+        blanks = [{**message, "content": _PLACEHOLDER} for message in messages]
+        return self.render_reply(blanks, closed).split(_PLACEHOLDER)
+
+    def closes(self, turn: Turn) -> bool:
+        """Whether the model ended its message in this turn, with an end token."""
+        return bool(turn.action) and turn.action[-1].ids[-1] in self.end_ids
 
     def render_call(self, call: Call) -> str:
         """What the model would say to make this call, in its template's own syntax."""

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from verl_agentic.episode import Call, Episode, Message, Parent, Result, StopReason, Turn
 from verl_agentic.errors import InfrastructureError, TrainingError
@@ -15,8 +15,11 @@ from verl_agentic.plugin.tool_manager import ToolSpecs
 from verl_agentic.rollout.forks import first_tokens, first_turns
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.scoring import final_answer, score_episode
-from verl_agentic.rollout.sessions import Run, Sessions
+from verl_agentic.rollout.sessions import CallHandler, Sessions
 from verl_agentic.rollout.turn_writer import TurnWriter
+
+if TYPE_CHECKING:
+    from verl_agentic.rollout.tree import Tree
 
 sampling_for: ContextVar[LiveEpisode] = ContextVar("sampling_for")
 """Lets a generator, which is given only tokens, find the episode that they belong to."""
@@ -25,11 +28,15 @@ sampling_for: ContextVar[LiveEpisode] = ContextVar("sampling_for")
 class LiveEpisode:
     """Get one from `Tree.start` or `fork`."""
 
+    tree: Tree
+    episode: Episode
+    """What it has played so far."""
+    helpers: list[LiveEpisode]
+    """The episodes that it has delegated to."""
+
     def __init__(self, writer: TurnWriter, sessions: Sessions) -> None:
-        self.tree = writer.tree
-        self.episode = writer.episode
-        self.helpers: list[LiveEpisode] = []
-        """The episodes that it has delegated to."""
+        self.tree, self.episode, self.helpers = writer.tree, writer.episode, []
+        self._trunk = writer.trunk
         self._writer = writer
         self._sessions = sessions
         self._stepping = asyncio.Lock()
@@ -67,7 +74,7 @@ class LiveEpisode:
         """Plays one turn, with its tool calls."""
         if self.done:
             return
-        with self._sessions.scope.working():
+        with self._trunk.scope.working():
             async with self._stepping:
                 try:
                     await self._play_turn()
@@ -76,7 +83,7 @@ class LiveEpisode:
                 if len(self.episode.turns) >= self.tree.max_turns:
                     self.end(StopReason.TURN_LIMIT)
                 if self.done:
-                    await self.close()
+                    await self._sessions.close()
 
     async def finish(self) -> LiveEpisode:
         """Plays to the end."""
@@ -89,8 +96,8 @@ class LiveEpisode:
         if not self._scored and not self.failed:
             final = self.done
             try:
-                with self._sessions.scope.working():
-                    await score_episode(self.episode, self.tree)
+                with self._trunk.scope.working():
+                    await score_episode(self.episode, self.tree, self._trunk)
             except InfrastructureError as error:
                 self._fail(str(error))
             self._scored = final
@@ -117,16 +124,12 @@ class LiveEpisode:
         episode.replayed = self.episode.replayed
         self._forks += 1
         child = LiveEpisode(self._writer.fork(episode, begun), self._sessions.fork(len(shared)))
-        self.tree.episodes.append(child)
+        self._trunk.episodes.append(child)
         child._opening = self._opening
         child._state = own[len(shared)].state if len(shared) < len(own) else self._state
         if shared and len(shared) == len(own):
             child._inherit_ending(self)
         return child
-
-    async def close(self) -> None:
-        """Frees its tools' state. The core does this when it ends, or else when the tree is grown."""
-        await self._sessions.close()
 
     # For agents.
 
@@ -135,16 +138,17 @@ class LiveEpisode:
         if self._opening is None:
             sessions = await self._sessions.environments()
             self._state = next((session.state for session in sessions if session.state is not None), None)
-            messages = self._writer.start.messages(self.tree.environment.settings.system_prompt, self._writer.shown)
+            start = self._writer.start
+            messages = start.messages(self._trunk.environment.settings.system_prompt, self._writer.shown)
             messages = add_to_message(messages, "user", "\n\n".join(s.opening for s in sessions if s.opening))
-            for guide in self.tree.guides:
+            for guide in start.guides:
                 messages = await guide.guide(messages, self.episode, self.tree)
             self._opening = messages
         return list(self._opening)
 
     def offer(self, specs: Iterable[ToolSpec]) -> None:
         """From now on the model is told of these tools, which may be none, in place of the environment's."""
-        self._writer.shown = self._sessions.toolbox.showing({spec.name: spec for spec in specs}, self.tree.chat)
+        self._writer.shown = self._sessions.toolbox.showing({spec.name: spec for spec in specs}, self._trunk.chat)
 
     async def generate(
         self,
@@ -183,21 +187,21 @@ class LiveEpisode:
             self.end(StopReason.LENGTH)
         return turn
 
-    async def call_tools(self, calls: Sequence[Call] | None = None, *, run: Run | None = None) -> bool:
+    async def call_tools(self, calls: Sequence[Call] | None = None, *, handler: CallHandler | None = None) -> bool:
         """Runs the last turn's calls, or the given ones, and shows the model their results. It is false without any.
 
-        `run` answers the calls to the tools that the agent offered.
+        `handler` answers the calls to the tools that the agent offered.
         """
         *earlier, turn = self.episode.turns
         toolbox = self._writer.shown
         turn.calls = toolbox.manager.parse(turn.speech, toolbox.specs) if calls is None else list(calls)
         if not turn.calls:
             return False
-        if run is None:
+        if handler is None:
             turn.results = await self._sessions.run(turn.calls, len(earlier))
         else:
             made = sum(result.status != "invalid" for before in earlier for result in before.results)
-            turn.results = await self._sessions.run_with(run, turn.calls, toolbox.specs, made)
+            turn.results = await self._sessions.run_with(handler, turn.calls, toolbox.specs, made)
         for result in turn.results:
             turn.reward += result.reward
             self._state = self._state if result.state is None else result.state
@@ -206,8 +210,8 @@ class LiveEpisode:
         self.reply(toolbox.manager.reply(turn.calls, turn.results))
         return True
 
-    async def run(self, call: Call) -> Result:
-        """Runs a call to one of the environment's tools, for a `run` of `call_tools`. The model is shown nothing."""
+    async def run_tool(self, call: Call) -> Result:
+        """Runs a call to one of the environment's tools, as a `handler` may need to. The model is shown nothing."""
         (result,) = await self._sessions.run([call], len(self.episode.turns) - 1)
         return result
 
@@ -233,7 +237,7 @@ class LiveEpisode:
         """
         labels = {**(labels or {}), "role": role, "caller": self.episode.id}
         episode = Episode(f"{self.episode.id}/{len(self.helpers)}", labels=labels, counted=False)
-        start = replace(self._writer.start, prompt=prompt, system_prompt=None, prefix="", guided=False)
+        start = replace(self._writer.start, prompt=prompt, system_prompt=None, prefix="", guides=())
         writer = replace(self._writer.fork(episode, None), start=start, shown=self._sessions.toolbox)
         helper = LiveEpisode(writer, self._sessions.fork(0))
         helper._opening = start.messages(None, writer.shown)
@@ -250,11 +254,8 @@ class LiveEpisode:
         if answer is not None:
             self.episode.answer = self._given_answer = answer
 
-    def with_helpers(self) -> list[LiveEpisode]:
-        return [self, *(each for helper in self.helpers for each in helper.with_helpers())]
-
     async def _play_turn(self) -> None:
-        turns, agent = len(self.episode.turns), self.tree.environment.agent
+        turns, agent = len(self.episode.turns), self.tree.agent
         if self._answered:
             self.end(answer=self._given_answer)
         if not self.done and turns < self.tree.max_turns:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verl_agentic.episode import Message
+from verl_agentic.plugin.rollout_kinds import Guide
 from verl_agentic.rollout.toolbox import Toolbox
 
 
@@ -16,7 +17,7 @@ class Start:
     prefix: str = ""
     tools: bool = True
     banned_ids: tuple[int, ...] = ()
-    guided: bool = True
+    guides: Sequence[Guide] = ()
 
     def messages(self, default_system_prompt: str | None, toolbox: Toolbox) -> list[Message]:
         """The prompt, with its system message and the tool manager's instructions."""

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from verl_agentic.episode import Group, StopReason, Task
+from verl_agentic.episode import Episode, Group, StopReason, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.parts import Environment, Parts
 from verl_agentic.plugin.base import Context, Need
-from verl_agentic.plugin.rollout_kinds import Signal
+from verl_agentic.plugin.rollout_kinds import Guide, Signal
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling
+from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.prompts import Start
 from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.toolbox import Toolbox
-from verl_agentic.rollout.transcript import Budget
+from verl_agentic.rollout.transcript import TokenLimits
 from verl_agentic.rollout.tree import Tree
+from verl_agentic.rollout.trunk import Trunk
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class RolloutRunner:
         scope = Scope()
         try:
             try:
-                tree = self._tree(task, index, context, barrier, scope)
+                trunk = self._trunk(task, index, context, barrier, scope)
+                tree = Tree(trunk, self._guides(context))
                 chosen = list(await strategy.grow(tree, self._phase(context).group_size))
             finally:
                 await barrier.leave(index)
@@ -79,14 +82,8 @@ class RolloutRunner:
             await tree.finish(chosen)
         finally:
             await scope.close()
-        kept = [each.episode for live in chosen if not live.failed for each in live.with_helpers()]
-        for live in (live for live in chosen if not live.episode.trained):
-            for helper in live.with_helpers():
-                helper.episode.trained = False
-        for episode in kept:
-            if not episode.action_tokens and episode.stop is StopReason.LENGTH:  # Its row may not fit the engine.
-                episode.trained = False
-        return Group(task, kept, tree.generated_tokens, [live.episode for live in tree.episodes if live.failed])
+        failed = [live.episode for live in trunk.episodes if live.failed]
+        return Group(task, _episodes_of(chosen), trunk.generated_tokens, failed)
 
     async def prompt_length(self, task: Task) -> int:
         """Tokens in the task's prompt, before any guidance or environment's opening."""
@@ -97,7 +94,7 @@ class RolloutRunner:
     def _phase(self, context: Context) -> Phase:
         return self._options.validation if context.validating else self._options.training
 
-    def _tree(self, task: Task, index: int, context: Context, barrier: Barrier, scope: Scope) -> Tree:
+    def _trunk(self, task: Task, index: int, context: Context, barrier: Barrier, scope: Scope) -> Trunk:
         environment, toolbox = self._parts.environments[task.environment], self._toolboxes[task.environment]
         options, phase, validation = self._options, self._phase(context), self._parts.settings.validation
         turn_tokens = environment.settings.max_turn_tokens or options.max_response_tokens
@@ -110,23 +107,26 @@ class RolloutRunner:
             end_ids=self._chat.end_ids,
             entropy_top_k=self._entropy_top_k,
         )
-        return Tree(
-            task,
-            index,
-            context,
-            environment,
-            self._chat,
-            sampling,
-            Budget(options.max_response_tokens, options.max_context_tokens, turn_tokens),
-            max_turns=(context.validating and validation.max_turns) or environment.settings.max_turns,
-            guides=self._parts.guides if not context.validating or context.probing or validation.guides else (),
+        return Trunk(
+            task=task,
+            index=index,
+            context=context,
+            environment=environment,
             signals=self._signals(environment, context),
-            _generator=self._generator,
-            _toolbox=toolbox,
-            _barrier=barrier,
-            _scope=scope,
-            _forking=self._forking,
+            chat=self._chat,
+            sampling=sampling,
+            limits=TokenLimits(options.max_response_tokens, options.max_context_tokens, turn_tokens),
+            max_turns=(context.validating and validation.max_turns) or environment.settings.max_turns,
+            generator=self._generator,
+            toolbox=toolbox,
+            barrier=barrier,
+            scope=scope,
+            forking=self._forking,
         )
+
+    def _guides(self, context: Context) -> Sequence[Guide]:
+        held_out = context.validating and not context.probing
+        return () if held_out and not self._parts.settings.validation.guides else self._parts.guides
 
     def _signals(self, environment: Environment, context: Context) -> Sequence[Signal]:
         """Without shapers, validation measures only what a verifier reads."""
@@ -134,3 +134,22 @@ class RolloutRunner:
             return self._parts.signals
         needs = {need for verifier in environment.verifiers for need in verifier.needs()}
         return [signal for signal in self._parts.signals if signal.gives() & needs]
+
+
+def _episodes_of(chosen: Sequence[LiveEpisode]) -> list[Episode]:
+    """Those that did not fail, each followed by its helpers, which are trained only if it is."""
+    episodes = []
+    for live in chosen:
+        if live.failed:
+            continue
+        trained = live.episode.trained
+        for episode in _with_helpers(live):
+            # The row of an episode that had no room for one token may not fit the engine.
+            had_no_room = not episode.action_tokens and episode.stop is StopReason.LENGTH
+            episode.trained = episode.trained and trained and not had_no_room
+            episodes.append(episode)
+    return episodes
+
+
+def _with_helpers(live: LiveEpisode) -> list[Episode]:
+    return [live.episode, *(episode for helper in live.helpers for episode in _with_helpers(helper))]

@@ -10,7 +10,8 @@ from verl_agentic.episode import Episode, StopReason, Task
 from verl_agentic.errors import InfrastructureError, InputError, TrainingError
 from verl_agentic.plugin.rollout_kinds import Verifier
 from verl_agentic.plugin.tool_manager import ToolManager
-from verl_agentic.threads import call_interruptibly
+from verl_agentic.rollout.trunk import Trunk
+from verl_agentic.threads import call_in_thread
 
 if TYPE_CHECKING:
     from verl_agentic.rollout.tree import Tree
@@ -28,7 +29,7 @@ def final_answer(episode: Episode, manager: ToolManager) -> str | None:
     return next((answer for turn in turns if (answer := manager.answer(turn.speech)) is not None), None)
 
 
-async def score_episode(episode: Episode, tree: Tree) -> None:
+async def score_episode(episode: Episode, tree: Tree, trunk: Trunk) -> None:
     def check(number: float, source: object) -> None:
         if not math.isfinite(number):
             raise TrainingError(f"the {source} gave {number} to episode {episode.id} of task {tree.task.id}")
@@ -36,13 +37,13 @@ async def score_episode(episode: Episode, tree: Tree) -> None:
     for turn in episode.turns:
         for call, result in zip(turn.calls, turn.results, strict=False):
             check(result.reward, f"tool '{call.name}'")
-        check(turn.reward, tree.environment.agent)
-    for signal in tree.signals if episode.stop is not None else ():
+        check(turn.reward, tree.agent)
+    for signal in trunk.signals if episode.stop is not None else ():
         await signal.measure(episode, tree)
         check(sum(value for turn in episode.turns for value in turn.signals.values()), signal)
     parts: dict[str, float] = {}
     reward = 0.0
-    for index, verifier in enumerate(tree.environment.verifiers):
+    for index, verifier in enumerate(trunk.environment.verifiers):
         check(score := await _verify(verifier, episode, tree.task), verifier)
         parts[f"{verifier.name}_{index}" if verifier.name in parts else verifier.name] = score
         reward += verifier.weight * score
@@ -53,7 +54,7 @@ async def score_episode(episode: Episode, tree: Tree) -> None:
 async def _verify(verifier: Verifier, episode: Episode, task: Task) -> float:
     try:
         async with asyncio.timeout(verifier.timeout) as deadline:
-            return float(await call_interruptibly(verifier.verify, episode, task))
+            return float(await call_in_thread(verifier.verify, episode, task, interrupt=True))
     except InputError as error:
         raise InputError(f"the {verifier} cannot score task {task.id}: {error}") from None
     except TrainingError:

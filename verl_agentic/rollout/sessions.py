@@ -14,7 +14,7 @@ from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.tool_runner import ToolRunner, presentable
 from verl_agentic.rollout.toolbox import Toolbox
 
-Run = Callable[[Call], Awaitable[Result]]
+CallHandler = Callable[[Call], Awaitable[Result]]
 
 
 class _Past(NamedTuple):
@@ -68,7 +68,9 @@ class Sessions:
         await together(work(runner, indices) for runner, indices in queues.items())
         return [results[index] for index in range(len(calls))]
 
-    async def run_with(self, run: Run, calls: Sequence[Call], offered: Collection[str], made: int) -> list[Result]:
+    async def run_with(
+        self, handler: CallHandler, calls: Sequence[Call], offered: Collection[str], made: int
+    ) -> list[Result]:
         """The same limits, for tools that an agent offers and answers itself. `made` counts its earlier calls."""
         refusals: list[str | None] = []
         for call in calls:
@@ -76,7 +78,7 @@ class Sessions:
 
         async def answer(call: Call, refusal: str | None) -> Result:
             try:
-                return Result(f"Error: {refusal}", "invalid") if refusal else await run(call)
+                return Result(f"Error: {refusal}", "invalid") if refusal else await handler(call)
             except CallError as error:
                 return Result(f"Error: {error}", "invalid")
 

@@ -15,8 +15,8 @@ _pattern = cache(any_of)
 
 
 @dataclass(frozen=True)
-class Budget:
-    """Token limits of one row."""
+class TokenLimits:
+    """The most tokens in a row's response, in a whole row, and sampled in one turn."""
 
     response: int
     context: int
@@ -26,7 +26,7 @@ class Budget:
 @dataclass
 class Transcript:
     chat: Chat
-    budget: Budget
+    limits: TokenLimits
     stop_strings: tuple[str, ...] = ()
     ends_turn: Callable[[str], bool] | None = None
     """Whether the stop string that some speech ends with counts. By default, each does."""
@@ -40,7 +40,7 @@ class Transcript:
 
     def resumed(self, turns: Sequence[Turn]) -> Transcript:
         """The transcript of another episode, which has these turns."""
-        other = Transcript(self.chat, self.budget, self.stop_strings, self.ends_turn)
+        other = Transcript(self.chat, self.limits, self.stop_strings, self.ends_turn)
         for turn in turns:
             other.begin(turn)
             for segment in turn.action:
@@ -59,7 +59,7 @@ class Transcript:
 
     @property
     def room(self) -> int:
-        return min(self._prompt_length + self.budget.response, self.budget.context) - len(self.ids)
+        return min(self._prompt_length + self.limits.response, self.limits.context) - len(self.ids)
 
     def begin(self, turn: Turn) -> None:
         self.complete = False
@@ -90,7 +90,7 @@ class Transcript:
 
     def add_reply(self, turn: Turn, reply: str | list[Message]) -> bool:
         """Appends the observation, unless it would leave no room to answer it."""
-        closed = self._is_closed(turn)
+        closed = self.chat.closes(turn)
         if isinstance(reply, str) and not closed:
             # A last token such as `><` has already written the start of the observation.
             ids = self.chat.encode(reply.removeprefix(self._overshoot))
@@ -113,13 +113,10 @@ class Transcript:
     def _opens_reasoning(self, segment: Segment) -> bool:
         return opens_reasoning(self.chat.decode(segment.ids[-10:]))
 
-    def _is_closed(self, turn: Turn) -> bool:
-        return bool(turn.action) and turn.action[-1].ids[-1] in self.chat.end_ids
-
     def _read(self, turn: Turn) -> int:
         """Decodes the action into the turn, and returns how many whole tokens follow its stop string."""
         ids = [token for segment in turn.action for token in segment.ids]
-        closed = self._is_closed(turn)
+        closed = self.chat.closes(turn)
         text = self.chat.decode(ids[:-1] if closed else ids)
         stop = self._stop_position(text, checked=len(turn.text.rstrip("\ufffd")))
         turn.text, self._overshoot = (text, "") if stop is None else (text[:stop], text[stop:])

@@ -1,91 +1,60 @@
-"""One task's tree while it grows: the handle that a strategy is given."""
+"""One task's tree while it grows: the handle that strategies, guides and signals are given."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from verl_agentic.episode import Episode, Message, Segment, Task, Turn
-from verl_agentic.errors import TrainingError
-from verl_agentic.parts import Environment
-from verl_agentic.plugin.base import Context, derive_seed
-from verl_agentic.plugin.rollout_kinds import Guide, Signal
-from verl_agentic.plugin.tool_manager import ToolSpecs
-from verl_agentic.rollout.barrier import Barrier
-from verl_agentic.rollout.chat import Chat
-from verl_agentic.rollout.generator import Generator, Sampling
+from verl_agentic.plugin.base import Context
+from verl_agentic.plugin.rollout_kinds import Agent, Guide
+from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.rollout.hints import Hint
 from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.prompts import Start
-from verl_agentic.rollout.scope import Scope, together
+from verl_agentic.rollout.scope import together
 from verl_agentic.rollout.sessions import Sessions
-from verl_agentic.rollout.toolbox import Toolbox
-from verl_agentic.rollout.transcript import Budget, Transcript
+from verl_agentic.rollout.transcript import Transcript
+from verl_agentic.rollout.trunk import Trunk
 from verl_agentic.rollout.turn_writer import TurnWriter
-from verl_agentic.rollout.wordings import Wording, Wordings
+from verl_agentic.rollout.wordings import Wording
 
 
-@dataclass
-class _Counts:
-    """What a tree's hinted views count together."""
-
-    tokens: int = 0
-    roots: int = 0
-    exchanges: int = 0
-
-
-@dataclass(eq=False)
 class Tree:
+    """The core makes one for each task of a step."""
+
     task: Task
     index: int
     """The task's place among those dispatched together."""
     context: Context
-    environment: Environment
-    chat: Chat
-    sampling: Sampling
-    budget: Budget
+    seed: int
+    """Depends on the run's seed, the step and the task, never on the worker. Validation's has no step."""
+    rng: random.Random
+    """Random numbers from `seed`."""
+    agent: Agent
+    tool_manager: ToolManager
+    specs: ToolSpecs
+    """What the model can call."""
     max_turns: int
-    guides: Sequence[Guide]
-    signals: Sequence[Signal]
-    _generator: Generator
-    _toolbox: Toolbox
-    _barrier: Barrier
-    _scope: Scope
-    _forking: bool
-    episodes: list[LiveEpisode] = field(default_factory=list)
-    """Every episode started or forked so far."""
-    _counts: _Counts = field(default_factory=_Counts)
-    _labels: Mapping[str, Any] = field(default_factory=dict)
+    max_turn_tokens: int
+    max_context_tokens: int
+    """The longest sequence that the generator takes, its prompt included."""
 
-    @cached_property
-    def seed(self) -> int:
-        """Depends on the run's seed, the step and the task, never on the worker. Validation's has no step."""
-        step = None if self.context.validating else self.context.step
-        return derive_seed(self.context.seed, step, self.task.id, self.index)
+    def __init__(self, trunk: Trunk, guides: Sequence[Guide], labels: Mapping[str, Any] | None = None) -> None:
+        self._trunk, self._guides, self._labels = trunk, guides, labels or {}
+        self.task, self.index, self.context = trunk.task, trunk.index, trunk.context
+        self.seed, self.rng = trunk.seed, trunk.rng
+        self.agent, self.tool_manager = trunk.environment.agent, trunk.environment.tool_manager
+        self.specs, self.max_turns = trunk.toolbox.specs, trunk.max_turns
+        self.max_turn_tokens, self.max_context_tokens = trunk.limits.turn, trunk.limits.context
 
-    @cached_property
-    def rng(self) -> random.Random:
-        return random.Random(self.seed)
-
-    @cached_property
-    def _wordings(self) -> Wordings:
-        return Wordings(self.chat)
+    # Growing.
 
     @property
-    def generated_tokens(self) -> int:
-        return self._counts.tokens
-
-    @generated_tokens.setter
-    def generated_tokens(self, tokens: int) -> None:
-        self._counts.tokens = tokens
-
-    @property
-    def specs(self) -> ToolSpecs:
-        """What the model can call."""
-        return self._toolbox.specs
+    def episodes(self) -> Sequence[LiveEpisode]:
+        """Every episode started or forked so far."""
+        return self._trunk.episodes
 
     def start(
         self,
@@ -102,13 +71,14 @@ class Tree:
         `prompt` replaces the task's messages, and `system_prompt` its system message. `prefix` is forced as the start
         of the response, and is not trained. Without `tools`, the prompt describes none and a call runs nothing.
         """
-        episode = Episode(str(self._counts.roots), labels={**self._labels, **(labels or {})})
-        self._counts.roots += 1
-        start = Start(prompt or self.task.prompt, system_prompt, prefix, tools, tuple(banned_ids))
-        transcript = Transcript(self.chat, self.budget, self._toolbox.stop_strings, self._toolbox.ends_turn)
-        sessions = Sessions(self._toolbox, self.task, self.seed, self._scope, keeps_copies=self._forking, enabled=tools)
-        live = LiveEpisode(TurnWriter(self, episode, start, transcript, self._generator, self._toolbox), sessions)
-        self.episodes.append(live)
+        trunk, toolbox = self._trunk, self._trunk.toolbox
+        episode = Episode(str(trunk.roots), labels={**self._labels, **(labels or {})})
+        trunk.roots += 1
+        start = Start(prompt or self.task.prompt, system_prompt, prefix, tools, tuple(banned_ids), self._guides)
+        transcript = Transcript(trunk.chat, trunk.limits, toolbox.stop_strings, toolbox.ends_turn)
+        sessions = Sessions(toolbox, self.task, self.seed, trunk.scope, keeps_copies=trunk.forking, enabled=tools)
+        live = LiveEpisode(TurnWriter(self, trunk, episode, start, transcript, toolbox), sessions)
+        trunk.episodes.append(live)
         return live
 
     def hinted(self, text: str, *, hidden: bool = True, labels: Mapping[str, Any] | None = None) -> Tree:
@@ -116,10 +86,8 @@ class Tree:
 
         Any strategy can grow it. A `hidden` hint is left out of the prompt that the episodes are trained after.
         """
-        guides = [*self.guides, Hint(text=text, hidden=hidden)] if text else self.guides
-        view = replace(self, guides=guides, _labels={**self._labels, **(labels or {})})
-        view.rng, view._wordings = self.rng, self._wordings
-        return view
+        guides = [*self._guides, Hint(text=text, hidden=hidden)] if text else self._guides
+        return Tree(self._trunk, guides, {**self._labels, **(labels or {})})
 
     async def finish(self, episodes: Iterable[LiveEpisode]) -> list[LiveEpisode]:
         """Plays these episodes to their ends, all at once, and scores them."""
@@ -127,9 +95,9 @@ class Tree:
         async def complete(live: LiveEpisode) -> None:
             await live.finish()
             await live.score()
-            for guide in reversed(live.tree.guides):
+            for guide in reversed(live.tree._guides):
                 if isinstance(guide, Hint):
-                    guide.hide(live.episode, self._wordings)
+                    guide.hide(live.episode, self._trunk.wordings)
 
         chosen = list(episodes)
         await together(map(complete, dict.fromkeys(chosen)))
@@ -140,27 +108,45 @@ class Tree:
 
         A task that finishes without calling it is not waited for.
         """
-        self._counts.exchanges += 1
-        with self._scope.working():
-            return await self._barrier.exchange(self.index, self._counts.exchanges, value)
+        trunk = self._trunk
+        trunk.exchanges += 1
+        with trunk.scope.working():
+            return await trunk.barrier.exchange(trunk.index, trunk.exchanges, value)
+
+    # The policy's tokens.
 
     async def logprobs(self, context: Sequence[int], continuation: Sequence[int]) -> list[float]:
         """The policy's log-probability of each token of `continuation`. Declare `Need.SCORING` to use it."""
-        with self._scope.working():
-            return await self._generator.score(context, continuation, str(self.seed))
+        with self._trunk.scope.working():
+            return await self._trunk.generator.score(context, continuation, str(self.seed))
 
-    def prompt(self, messages: Sequence[Message], tools: bool | Sequence[Mapping[str, Any]] = True) -> Segment:
+    @property
+    def vocab_size(self) -> int:
+        return self._trunk.chat.vocab_size
+
+    def encode(self, text: str, *, special_tokens: bool = False) -> list[int]:
+        """Tokens for text that continues other tokens. A special token's text stays plain, unless `special_tokens`."""
+        chat = self._trunk.chat
+        return chat.encode_rendered(text, continues=True) if special_tokens else chat.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of these tokens, special ones included."""
+        return self._trunk.chat.decode(ids)
+
+    def prompt(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> Segment:
         """The tokens that the model sees for these messages. Equal prompts are one segment.
 
-        `tools` may be schemas for the chat template, in place of the environment's.
+        `tools` are schemas for the chat template in place of the recipe's, such as a turn's `offered_tools`.
         """
-        schemas = self._toolbox.schemas if tools is True else tools or ()
-        return self._wordings.prompt(Wording(list(messages), list(schemas)))
+        toolbox = self._trunk.toolbox
+        schemas = toolbox.schemas if tools is None or not toolbox.manager.uses_template else list(tools)
+        return self._trunk.wordings.prompt(Wording(list(messages), schemas))
 
-    async def add_notes(self, episode: Episode, turn: Turn) -> None:
-        """Puts the guides' notes in the prompt of the episode's next turn. Other notes than before start a new row."""
-        if not (guides := [guide for guide in self.guides if type(guide).note is not Guide.note]):
-            return
-        turn.note = "\n\n".join(filter(None, [await guide.note(episode, self) for guide in guides]))
-        if not self._wordings.show_note(episode, turn):
-            raise TrainingError(f"the {guides[0]} cannot add its note to a prompt of the {self.environment.agent}")
+    def reply_frame(self, turn: Turn) -> list[str]:
+        """The chat template's own text in a turn's observation: before each message of its reply, and after the last.
+
+        It is empty if the reply is not a list of messages.
+        """
+        if not isinstance(turn.reply, list):
+            return []
+        return self._trunk.chat.reply_frame(turn.reply, self._trunk.chat.closes(turn))

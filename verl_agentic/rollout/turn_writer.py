@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from verl_agentic.episode import Episode, Message, Segment, Turn
 from verl_agentic.errors import TrainingError
+from verl_agentic.plugin.rollout_kinds import Guide
 from verl_agentic.rollout.action import sample_action
-from verl_agentic.rollout.generator import Generator
 from verl_agentic.rollout.prompts import Start
 from verl_agentic.rollout.toolbox import Toolbox
 from verl_agentic.rollout.transcript import Transcript
+from verl_agentic.rollout.trunk import Trunk
+from verl_agentic.rollout.wordings import Wording
 
 if TYPE_CHECKING:
     from verl_agentic.rollout.tree import Tree
@@ -22,10 +24,11 @@ if TYPE_CHECKING:
 @dataclass
 class TurnWriter:
     tree: Tree
+    """What the episode's plugins are given."""
+    trunk: Trunk
     episode: Episode
     start: Start
     transcript: Transcript
-    generator: Generator
     shown: Toolbox
     """The tools that the model is told of."""
     begun: Turn | None = None
@@ -43,12 +46,12 @@ class TurnWriter:
         transcript.stop_at(self.shown.stop_strings, self.shown.ends_turn, tuple(stop))
         turn, self.begun = self.begun or await self._begin(blank, prefix), None
         self.episode.turns.append(turn)
-        limit = min(max_tokens or transcript.budget.turn, transcript.budget.turn)
-        await sample_action(self.episode, transcript, self.tree, self.generator, self.start.banned_ids, limit)
+        limit = min(max_tokens or transcript.limits.turn, transcript.limits.turn)
+        await sample_action(self.episode, transcript, self.trunk, self.start.banned_ids, limit)
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:
-        transcript, chat = self.transcript, self.tree.chat
+        transcript, chat = self.transcript, self.trunk.chat
         transcript.stop_at(self.shown.stop_strings, self.shown.ends_turn, ())
         turn = await self._begin(blank, "")
         self.episode.turns.append(turn)
@@ -77,26 +80,33 @@ class TurnWriter:
     async def _begin(self, turn: Turn, prefix: str) -> Turn:
         turns, transcript = self.episode.turns, self.transcript
         turn.prompt = self._prompt(turn.context)
-        if self.start.guided:
-            await self.tree.add_notes(self.episode, turn)
+        await self._add_notes(turn)
         if turns and turn.context is not None:
             self._left_rows[id(turns[-1])] = copy(transcript)
         transcript.begin(turn)
         prefix = prefix if turns else self.start.prefix or prefix
         if prefix and transcript.room > 0:
-            transcript.add_action(turn, Segment("forced", self.tree.chat.encode(prefix)[: transcript.room]))
+            transcript.add_action(turn, Segment("forced", self.trunk.chat.encode(prefix)[: transcript.room]))
         return turn
+
+    async def _add_notes(self, turn: Turn) -> None:
+        """Puts the guides' notes in the next turn's prompt. Other notes than before start a new row."""
+        if not (guides := [guide for guide in self.start.guides if type(guide).note is not Guide.note]):
+            return
+        turn.note = "\n\n".join(filter(None, [await guide.note(self.episode, self.tree) for guide in guides]))
+        if not self.trunk.wordings.show_note(self.episode, turn):
+            raise TrainingError(f"the {guides[0]} cannot add its note to a prompt of the {self.tree.agent}")
 
     def _prompt(self, context: list[Message] | None) -> Segment | None:
         """None if the next turn extends the current row."""
-        tree, schemas = self.tree, self.shown.schemas if self.start.tools else []
+        trunk, schemas = self.trunk, self.shown.schemas if self.start.tools else []
         if context is not None:
-            return tree.prompt(context, schemas)
+            return trunk.wordings.prompt(Wording(list(context), schemas))
         last = self.episode.turns[-1]
         if last.observation is None:
             raise TrainingError("a turn cannot follow one that has no observation: call `reply` first")
-        if tree.environment.settings.history == "rerender" and isinstance(last.reply, list):
+        if trunk.environment.settings.history == "rerender" and isinstance(last.reply, list):
             messages = self.episode.messages()
-            if not tree.chat.spells(self.transcript.ids, tree.chat.render(messages, schemas)):
-                return tree.prompt(messages, schemas)
+            if not trunk.chat.spells(self.transcript.ids, trunk.chat.render(messages, schemas)):
+                return trunk.wordings.prompt(Wording(messages, schemas))
         return None

@@ -41,12 +41,12 @@ _dispatchers: dict[int, _Dispatcher] = {}
 _starting = threading.Lock()
 
 
-def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine from a plain function, such as a shaper or `after_step`, and returns its result."""
     dispatcher = _dispatcher()
     if threading.current_thread() is dispatcher.thread:
         coroutine.close()
-        raise RuntimeError("wait_for was called inside a coroutine that wait_for runs. Use await there.")
+        raise RuntimeError("run_sync was called inside a coroutine that run_sync runs. Use await there.")
     return asyncio.run_coroutine_threadsafe(coroutine, dispatcher.loop).result()
 
 

@@ -18,16 +18,16 @@ class AnswerLikelihood(Signal):
     async def answer_logprob(self, context: Sequence[int], tree: Tree) -> float:
         """The mean log-probability of the first accepted answer's tokens, or NaN if they don't fit in the context."""
         try:
-            answer = tree.chat.encode(accepted_answers(tree.task)[0])
+            answer = tree.encode(accepted_answers(tree.task)[0])
         except InputError as error:
             raise InputError(f"the {self} cannot measure task {tree.task.id}: {error}") from None
         context = [*context, *self._opening(context, tree)]
-        if len(context) + len(answer) > tree.budget.context:
+        if len(context) + len(answer) > tree.max_context_tokens:
             return math.nan
         return fmean(await tree.logprobs(context, answer))
 
     def _opening(self, context: Sequence[int], tree: Tree) -> list[int]:
-        tag = tree.environment.tool_manager.answer_tag
+        tag = tree.tool_manager.answer_tag
         # Some chat templates open a reasoning block for the model.
-        closing = "</think>\n" if tree.chat.decode(context[-16:]).rstrip().endswith("<think>") else ""
-        return tree.chat.encode_rendered(closing + self.lead_in + (f"<{tag}>" if tag else ""), continues=True)
+        closing = "</think>\n" if tree.decode(context[-16:]).rstrip().endswith("<think>") else ""
+        return tree.encode(closing + self.lead_in + (f"<{tag}>" if tag else ""), special_tokens=True)

@@ -81,7 +81,7 @@ class MemoryReward(AnswerLikelihood):
     def _span(self, ids: Sequence[int], tree: Tree) -> slice | None:
         """The tokens that overlap the first memory, tags included."""
         tag = re.escape(self.memory_tag)
-        if not (memory := re.search(f"<{tag}>.*?</{tag}>", tree.chat.decode(ids), re.DOTALL)):
+        if not (memory := re.search(f"<{tag}>.*?</{tag}>", tree.decode(ids), re.DOTALL)):
             return None
         return tokens_overlapping(ids, *memory.span(), tree)
 

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 PREDICTED = "predicted"
-_CONTENT = "content-5d1e7b"
 
 
 class ObservationText(Signal):
@@ -37,11 +36,9 @@ def _own_tokens(turn: Turn, tree: Tree) -> Iterator[int]:
     if not ids or not isinstance(turn.reply, list):
         yield from range(len(ids))
         return
-    closed = bool(turn.action) and turn.action[-1].ids[-1] in tree.chat.end_ids
     # The search steps over the template's text, as a result such as "user" would be found there first.
-    frame = tree.chat.render_reply([{**message, "content": _CONTENT} for message in turn.reply], closed)
-    text, end = tree.chat.decode(ids), 0
-    for before, message in zip(frame.split(_CONTENT), turn.reply, strict=False):
+    text, end = tree.decode(ids), 0
+    for before, message in zip(tree.reply_frame(turn), turn.reply, strict=False):
         content, end = message["content"].strip(), end + len(before)
         if content and (start := text.find(content, end)) >= 0:
             end = start + len(content)

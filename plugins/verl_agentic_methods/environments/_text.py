@@ -16,7 +16,7 @@ from verl_agentic import (
     Tool,
     ToolSession,
     ToolSpec,
-    call_without_blocking,
+    call_in_thread,
 )
 from verl_agentic_methods.tools._support import column, text_of, text_spec
 
@@ -45,7 +45,7 @@ class TextEnvironment(Tool):
 
     async def open(self, task: Task, seed: int) -> ToolSession:
         session, seed = _Play(self._spec()), int(column(task, "seed", seed))
-        await call_without_blocking(session.start, lambda: self.make(task, seed), seed)
+        await call_in_thread(session.start, lambda: self.make(task, seed), seed)
         return session
 
     def _spec(self) -> ToolSpec:
@@ -73,11 +73,11 @@ class _Play(ToolSession):
     async def call(self, call: Call) -> Result:
         if self._over:
             raise CallError("the episode is over.")
-        return await call_without_blocking(self._step, text_of(call, self._spec))
+        return await call_in_thread(self._step, text_of(call, self._spec))
 
     async def close(self) -> None:
         if not self._stepping.locked():  # Closing it under a step that hangs could crash the worker.
-            await call_without_blocking(self._close)
+            await call_in_thread(self._close)
 
     def _step(self, action: str) -> Result:
         with self._stepping:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
-from verl_agentic import Context, Episode, InfrastructureError, Message, Plugin, SideModel, wait_for
+from verl_agentic import Context, Episode, InfrastructureError, Message, Plugin, SideModel, run_sync
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ def paragraph(reply: str) -> str:
 def consult(plugin: Plugin, work: Coroutine[Any, Any, T], context: Context) -> T | None:
     """Waits for a side model in the trainer. If it is down the run goes on without its answer, and says so."""
     try:
-        return wait_for(work)
+        return run_sync(work)
     except InfrastructureError as error:
         logger.warning("The %s goes without its side model in step %d: %s", plugin, context.step, error)
         metric = f"{plugin.name}/side_model_errors"

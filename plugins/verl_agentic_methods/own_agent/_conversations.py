@@ -51,7 +51,7 @@ class Conversations:
 
     @property
     def _manager(self) -> ToolManager:
-        return self.live.tree.environment.tool_manager
+        return self.live.tree.tool_manager
 
     async def complete(self, request: Request) -> list[Choice]:
         self.live.offer(request.specs)

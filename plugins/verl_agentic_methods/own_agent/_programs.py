@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from verl_agentic import InputError, call_interruptibly
+from verl_agentic import InputError, call_in_thread
 from verl_agentic_methods.tools._support import load_callable
 
 ARGUMENTS = ("question", "messages", "extra", "base_url", "api_key")
@@ -54,7 +54,7 @@ async def run_function(function: Callable[..., Any], arguments: Mapping[str, Any
         return asyncio.run(asyncio.wait_for(value, timeout)) if inspect.isawaitable(value) else value
 
     try:
-        value = await call_interruptibly(call)
+        value = await call_in_thread(call, interrupt=True)
     except Exception as error:
         raise CrashError(f"{type(error).__name__}: {error}") from error
     if value is not None and not isinstance(value, str | int | float):

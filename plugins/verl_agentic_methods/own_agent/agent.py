@@ -103,7 +103,7 @@ class OwnAgent(Agent):
         if output is None:
             live.end(StopReason.LENGTH if live.episode.turns and live.cut_off else StopReason.ANSWER)
         else:
-            live.end(answer=live.tree.environment.tool_manager.answer(output) or output.strip())
+            live.end(answer=live.tree.tool_manager.answer(output) or output.strip())
         if not live.episode.turns:
             raise InfrastructureError(f"{self}: it ended without a call to its base URL")
 

@@ -62,7 +62,7 @@ class Router(Agent):
         model, cost = (self.large, self.large_cost) if route == LARGE else (self.small, self.small_cost)
         context = [*opening, *(message for turn in steps for message in _messages(turn))]
         seed = random.Random(f"{live.tree.seed} {episode.id} {len(steps)}").getrandbits(31)
-        text = await model.chat(context, max_tokens=live.tree.budget.turn, temperature=self.temperature, seed=seed)
+        text = await model.chat(context, max_tokens=live.tree.max_turn_tokens, temperature=self.temperature, seed=seed)
         turn = await live.write(text, context, role=route)
         turn.signals[COST] = cost
         if not live.done and not await live.call_tools():

@@ -102,7 +102,7 @@ class Member(Agent):
 
     async def _defer(self, live: LiveEpisode, opening: list[Message]) -> None:
         request = add_to_message(opening, "user", "Call no tool, and give your final answer now.")
-        await live.write(await self.expert.chat(request, max_tokens=live.tree.budget.turn), opening, EXPERT)
+        await live.write(await self.expert.chat(request, max_tokens=live.tree.max_turn_tokens), opening, EXPERT)
         live.end()
 
     async def _create(self, live: LiveEpisode, listed: str) -> dict[str, str]:

@@ -17,8 +17,8 @@ from verl_agentic import (
     Shaper,
     SideModel,
     Task,
-    call_without_blocking,
-    wait_for,
+    call_in_thread,
+    run_sync,
 )
 from verl_agentic_methods.credit._turns import replace_rewards
 from verl_agentic_methods.tools._support import load_callable
@@ -71,7 +71,7 @@ class SelfPlayPo(Shaper):
     def shape(self, groups: Sequence[Group], context: Context) -> None:
         pairs = [(group.task, *pair) for group in groups for pair in combinations(group.counted, 2)]
         swapped = [(task, second, first) for task, first, second in pairs] if self.both_orders else []
-        chances = np.array(wait_for(self._compare_all([*pairs, *swapped], context)))
+        chances = np.array(run_sync(self._compare_all([*pairs, *swapped], context)))
         if swapped:
             chances = 0.5 + (chances[: len(pairs)] - chances[len(pairs) :]) / 2
         # Margins over a tie, so that a cycle comes to exactly 0.5.
@@ -110,7 +110,7 @@ class SelfPlayPo(Shaper):
             return (await self.judge.choose(messages, ["A", "B"]))[0]
         if self.path is None:
             return (1 + float(np.sign(first.total_reward - second.total_reward))) / 2
-        chance = await call_without_blocking(load_callable(self.path, self.function), first, second)
+        chance = await call_in_thread(load_callable(self.path, self.function), first, second)
         if not isinstance(chance, Real | np.bool_) or not 0 <= float(chance) <= 1:
             raise InputError(f"{self.function} in {self.path} must return a number from 0 to 1, not {chance!r:.40}")
         return float(chance)

@@ -112,8 +112,8 @@ class CodeAgent(Agent):
         turn = await live.generate()
         if live.done:
             return
-        calls = live.tree.environment.tool_manager.parse(turn.speech, live.specs)[:1]
-        if not await live.call_tools([_checked(call) for call in calls], run=partial(self._run, live, tools)):
+        calls = live.tree.tool_manager.parse(turn.speech, live.specs)[:1]
+        if not await live.call_tools([_checked(call) for call in calls], handler=partial(self._run, live, tools)):
             live.end()
 
     async def _run(self, live: LiveEpisode, tools: dict[str, ToolSpec], call: Call) -> Result:
@@ -121,7 +121,7 @@ class CodeAgent(Agent):
         functions = {name: _parameters(spec) for name, spec in tools.items()}
         code, output, reward, state = text_of(call, _CODE), "", 0.0, None
         for calls_left in range(self.max_function_calls, -2, -1):
-            result = await live.run(Call(INTERPRETER, {"code": code, "functions": functions}))
+            result = await live.run_tool(Call(INTERPRETER, {"code": code, "functions": functions}))
             output += result.text
             if not isinstance(result, _Paused):
                 return replace(result, text=output.rstrip(), reward=reward, state=state)
@@ -130,7 +130,7 @@ class CodeAgent(Agent):
                     live.end(StopReason.ENVIRONMENT, answer=answer)
                     return Result(output.rstrip(), reward=reward, done=True, state=state)
                 case {"name": str(name), "arguments": dict(arguments)} if name in tools and calls_left > 0:
-                    reply = await live.run(Call(tools[name].name, arguments))
+                    reply = await live.run_tool(Call(tools[name].name, arguments))
                 case _:
                     reply = Result(
                         "the call is malformed" if calls_left > 0 else "too many calls in a block", "invalid"

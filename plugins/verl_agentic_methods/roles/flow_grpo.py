@@ -57,7 +57,7 @@ class AgentFlow(Agent):
         known = f"{task}\n\n{_memory(turns)}"
         if not live.done and (len(turns) >= min(self.max_turns, live.tree.max_turns) or await self._suffices(known)):
             text = await self._write(f"{known}\n\nFrom these steps, give the task's final answer and nothing else.")
-            live.end(answer=live.tree.environment.tool_manager.answer(text) or text)
+            live.end(answer=live.tree.tool_manager.answer(text) or text)
 
     async def _command(self, live: LiveEpisode, task: str, plan: Turn) -> Call:
         """A call to the last tool that the plan names. A single tool needs no naming."""

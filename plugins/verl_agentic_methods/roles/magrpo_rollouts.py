@@ -63,7 +63,7 @@ class JointTeam(Agent):
 
     def _answer(self, live: LiveEpisode, rounds: int) -> str:
         turns = live.episode.turns[(rounds - 1) * len(self.roles) : rounds * len(self.roles)]
-        return self.separator.join(live.tree.environment.tool_manager.answer(turn.speech) or "" for turn in turns)
+        return self.separator.join(live.tree.tool_manager.answer(turn.speech) or "" for turn in turns)
 
 
 class JointTree(Strategy):
@@ -87,7 +87,7 @@ class JointTree(Strategy):
             raise ValueError(f"a task would have {leaves} episodes. Lower actor_rollout_ref.rollout.n or num_turns")
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        if not isinstance(team := tree.environment.agent, JointTeam):
+        if not isinstance(team := tree.agent, JointTeam):
             raise InputError(f"the {self} cannot run with the {team}: {NEEDS_TEAM}")
         root = tree.start()
         root.offer(())

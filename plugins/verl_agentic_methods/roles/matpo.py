@@ -57,7 +57,7 @@ class PlannerAndWorkers(Agent):
             opening = None if live.episode.turns else _briefed(await live.opening(), self.planner_prompt)
             turn = await live.generate(opening, "planner")
             run = partial(self._delegate, live, spec)
-        if not live.done and not await live.call_tools(run=run):
+        if not live.done and not await live.call_tools(handler=run):
             live.end()
         turn.signals[VALID_CALLS] = sum(result.status != "invalid" for result in turn.results)
 

@@ -41,7 +41,7 @@ class Team:
 
     def answer_in(self, turn: Turn) -> str | None:
         """The answer as the recipe's tool manager reads it. Without a tag, a turn that was cut off has none."""
-        manager = self.live.tree.environment.tool_manager
+        manager = self.live.tree.tool_manager
         return None if turn.signals[CUT_OFF] and not manager.answer_tag else manager.answer(turn.speech)
 
     async def measure(self, turn: Turn, signal: str) -> float:

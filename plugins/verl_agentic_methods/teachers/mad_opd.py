@@ -64,7 +64,7 @@ class DebatingTeachers(Signal):
 
     async def _teach(self, episode: Episode, index: int, tree: Tree) -> dict[str, np.ndarray]:
         """One turn's tables. The places that a teacher leaves empty have the logit -inf."""
-        state, vocabulary = _messages_before(episode, index), tree.chat.vocab_size
+        state, vocabulary = _messages_before(episode, index), tree.vocab_size
         outcome = await shared_debate(tree, self.models, state, self.debate_rounds, self.max_tokens)
         context, segments = _context(episode, index, outcome.transcript, tree), episode.turns[index].action
         action = [token for segment in segments for token in segment.ids]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from verl_agentic import InfrastructureError, InputError, call_without_blocking
+from verl_agentic import InfrastructureError, InputError, call_in_thread
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
@@ -46,7 +46,7 @@ class Index:
         self._bm25.index(words, show_progress=False)
 
     async def find(self, query: str, count: int) -> list[Document]:
-        return await call_without_blocking(self._rank, query, count)
+        return await call_in_thread(self._rank, query, count)
 
     async def close(self) -> None:
         pass

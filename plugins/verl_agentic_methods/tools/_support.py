@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from verl_agentic import Call, CallError, InputError, Task, ToolSpec, load_file
+from verl_agentic import Call, CallError, InputError, Task, ToolSpec, import_file
 
 _REQUIRED = object()
 
@@ -50,7 +50,7 @@ def require_extra(module: str, extra: str) -> None:
 def load_callable(path: str, name: str) -> Callable[..., Any]:
     """A function or a class from a user's file. Raises ValueError if it isn't there."""
     try:
-        module = load_file(path)
+        module = import_file(path)
     except InputError as error:
         raise ValueError(str(error)) from None
     if not callable(found := getattr(module, name, None)):

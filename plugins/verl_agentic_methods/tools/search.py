@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from verl_agentic import CallError, Tool, ToolSpec, call_without_blocking
+from verl_agentic import CallError, Tool, ToolSpec, call_in_thread
 from verl_agentic_methods.tools._retrieval import Index, Server
 
 
@@ -44,7 +44,7 @@ class Search(Tool):
         if self.url is not None:
             self._source = Server(self.url)
         elif self.corpus is not None:
-            self._source = await call_without_blocking(Index, Path(self.corpus).expanduser())
+            self._source = await call_in_thread(Index, Path(self.corpus).expanduser())
         return await super().setup()
 
     async def teardown(self) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, call_without_blocking
+from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, call_in_thread
 from verl_agentic_methods.tools._sqlite import QueryError, ReadsDatabase, run_query
 from verl_agentic_methods.tools._support import text_of, text_spec
 
@@ -42,7 +42,7 @@ class _Database(ToolSession):
     async def call(self, call: Call) -> Result | str:
         query = text_of(call, _SPEC)
         try:
-            table = await call_without_blocking(run_query, self.file, query, self.tool.timeout, self.tool.max_rows)
+            table = await call_in_thread(run_query, self.file, query, self.tool.timeout, self.tool.max_rows)
         except QueryError as error:
             return Result(f"Error: {error}", "error")
         except TimeoutError as error:

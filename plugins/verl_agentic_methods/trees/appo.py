@@ -95,7 +95,7 @@ class Appo(ForksByEntropy):
         return [
             Candidate(bool(entropy[index] > 0 and gain[index] > 0), entropy[index] * gain[index], int(position), live)
             for index, position in enumerate(positions[:-1])  # A fork after the last token would be a copy.
-            if tree.chat.decode([ids[position]]).strip()
+            if tree.decode([ids[position]]).strip()
         ]
 
 

@@ -55,4 +55,4 @@ class Arpo(ForksByEntropy):
         return draw < self.branch_probability + self.entropy_weight * entropy_change
 
     def turn_entropy(self, turn: Turn, tree: Tree) -> float:
-        return float(turn.entropies[: self.entropy_tokens].sum()) / math.log(tree.chat.vocab_size)
+        return float(turn.entropies[: self.entropy_tokens].sum()) / math.log(tree.vocab_size)

@@ -62,7 +62,7 @@ def _before_first_call(live: LiveEpisode) -> Prefix | None:
 
 def _opening_tokens(turn: Turn, tree: Tree) -> int | None:
     """How many of the turn's tokens it takes to write the marker that opens its first call."""
-    end = tree.environment.tool_manager.call_opening(turn.speech, tree.specs)
+    end = tree.tool_manager.call_opening(turn.speech, tree.specs)
     if end is None:
         return None
     # The speech lacks the reasoning, where a marker opens no call, so count from an end that it shares with the text.
@@ -71,7 +71,7 @@ def _opening_tokens(turn: Turn, tree: Tree) -> int | None:
     elif not turn.text.startswith(turn.speech[:end]):
         return None
     ids = [token for segment in turn.action for token in segment.ids]
-    return bisect_left(range(len(ids)), end, key=lambda count: len(tree.chat.decode(ids[:count])))
+    return bisect_left(range(len(ids)), end, key=lambda count: len(tree.decode(ids[:count])))
 
 
 class AxpoAdvantage(Advantage):

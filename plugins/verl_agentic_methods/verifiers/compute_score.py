@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from verl_agentic import Episode, InputError, Task, Verifier, load_file
+from verl_agentic import Episode, InputError, Task, Verifier, import_file
 
 _ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 
@@ -55,7 +55,7 @@ class ComputeScore(Verifier):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        module = load_file(self.path)
+        module = import_file(self.path)
         if not callable(function := getattr(module, self.function, None)):
             known = ", ".join(name for name, value in vars(module).items() if inspect.isfunction(value)) or "none"
             raise ValueError(f"{self.path} has no function '{self.function}'. Its functions are: {known}.")

@@ -1,9 +1,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from verl_agentic import load_file
+from verl_agentic import import_file
 
-toy = load_file(Path(__file__).parents[1] / "toy.py")
+toy = import_file(Path(__file__).parents[1] / "toy.py")
 
 
 class LettersAsCode(toy.Letters):

@@ -1,0 +1,60 @@
+"""What the episodes of one tree share. Plugins see only the part of it that `Tree` shows."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from verl_agentic.episode import Task
+from verl_agentic.parts import Environment
+from verl_agentic.plugin.base import Context, derive_seed
+from verl_agentic.plugin.rollout_kinds import Signal
+from verl_agentic.rollout.barrier import Barrier
+from verl_agentic.rollout.chat import Chat
+from verl_agentic.rollout.generator import Generator, Sampling
+from verl_agentic.rollout.scope import Scope
+from verl_agentic.rollout.toolbox import Toolbox
+from verl_agentic.rollout.transcript import TokenLimits
+from verl_agentic.rollout.wordings import Wordings
+
+if TYPE_CHECKING:
+    from verl_agentic.rollout.live import LiveEpisode
+
+
+@dataclass(eq=False, kw_only=True)
+class Trunk:
+    task: Task
+    index: int
+    context: Context
+    environment: Environment
+    signals: Sequence[Signal]
+    chat: Chat
+    sampling: Sampling
+    limits: TokenLimits
+    max_turns: int
+    generator: Generator
+    toolbox: Toolbox
+    barrier: Barrier
+    scope: Scope
+    forking: bool
+    """Whether any plugin of the run forks, so that tools must keep copies of their state."""
+    episodes: list[LiveEpisode] = field(default_factory=list)
+    generated_tokens: int = 0
+    roots: int = 0
+    exchanges: int = 0
+
+    @cached_property
+    def seed(self) -> int:
+        step = None if self.context.validating else self.context.step
+        return derive_seed(self.context.seed, step, self.task.id, self.index)
+
+    @cached_property
+    def rng(self) -> random.Random:
+        return random.Random(self.seed)
+
+    @cached_property
+    def wordings(self) -> Wordings:
+        return Wordings(self.chat)
