@@ -15,7 +15,7 @@ from unittest import mock
 import psutil
 
 from benchmarks.measure import Figures, ratios
-from tests.scripted import byte_chat, parts_of
+from tests.kit.scripted import byte_chat, parts_of
 from verl_agentic import Context, Episode, Group, StopReason, Task, Tool
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner

@@ -31,6 +31,6 @@ def group_of(item):
 
 @pytest.fixture(scope="session")
 def tiny_model_path(tmp_path_factory):
-    from tests.tiny import save_tiny_model
+    from tests.kit.tiny import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))

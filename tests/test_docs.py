@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted import grow_groups
+from tests.kit.manual import blocks
+from tests.kit.scripted import grow_groups
 from verl_agentic import Context
 from verl_agentic.cli.main import main
 from verl_agentic.conformance import check_plugin
@@ -14,10 +15,6 @@ from verl_agentic.plugin.registry import import_file
 from verl_agentic.recipe.load import load_recipe
 
 ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """What `backend=fsdp` needs changed to run without a GPU."""
 
-from tests.tiny import save_tiny_model
+from tests.kit.tiny import save_tiny_model
 
 ON_CPU = [
     "backend=fsdp",

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.learn.groups import random_groups
-from tests.packing.engines import cpu_worker
-from tests.tiny import save_tiny_model
+from tests.kit.engines import cpu_worker
+from tests.kit.episodes import random_groups
+from tests.kit.tiny import save_tiny_model
 from tests.training.runs import TOY
 from verl_agentic import Context
 from verl_agentic.recipe.load import load_recipe

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, by_turn, episode, group, random_episodes, turn
+from tests.kit.episodes import episode, group, random_episodes, turn
+from tests.kit.stages import by_token, by_turn
 from verl_agentic import Context
 from verl_agentic.learn.rows import rows_of, store
 from verl_agentic_methods.credit.gae import Gae

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, episode, group, random_episodes, turn
+from tests.kit.episodes import episode, group, random_episodes, turn
+from tests.kit.stages import by_token
 from verl_agentic import Context, Episode, Setup
 from verl_agentic.learn.stages import assign_advantages
 from verl_agentic_methods.credit.a2tgpo import A2tgpo

@@ -3,8 +3,9 @@ import math
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, by_turn, episode, group, turn
-from tests.scripted import ScriptedGenerator, byte_chat, in_order, play
+from tests.kit.episodes import episode, group, turn
+from tests.kit.scripted import ScriptedGenerator, byte_chat, in_order, play
+from tests.kit.stages import by_token, by_turn
 from verl_agentic import Context
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.explore_eapo import INSTRUCTION, ExplorationReward, ExploreEapo

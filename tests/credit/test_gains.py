@@ -3,7 +3,8 @@
 import numpy as np
 from pytest import approx
 
-from tests.credit.episodes import by_turn, episode, random_episodes, turn
+from tests.kit.episodes import episode, random_episodes, turn
+from tests.kit.stages import by_turn
 from verl_agentic import standardize
 from verl_agentic_methods.credit.a2tgpo import A2tgpo
 from verl_agentic_methods.credit.igpo import Igpo

@@ -7,7 +7,8 @@ import pytest
 import torch
 from pytest import approx
 
-from tests.credit.episodes import by_token, group, random_episodes
+from tests.kit.episodes import group, random_episodes
+from tests.kit.stages import by_token
 from verl_agentic import Aggregation, LossBatch
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, by_turn, episode, turn
-from tests.learn.groups import random_groups
+from tests.kit.episodes import episode, random_groups, turn
+from tests.kit.stages import by_token, by_turn
 from verl_agentic import Context, Setup
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.oprl import ImplicitReward, Oprl

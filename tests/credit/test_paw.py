@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from tests.credit.episodes import episode, group, turn
-from tests.scripted import byte_chat, in_order, play
+from tests.kit.episodes import episode, group, turn
+from tests.kit.scripted import byte_chat, in_order, play
 from verl_agentic import Agent, Context
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective

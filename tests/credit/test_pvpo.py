@@ -2,8 +2,9 @@ import json
 
 from pytest import approx
 
-from tests.credit.episodes import by_token, episode, group, random_episodes
-from tests.scripted import TASK, grow_groups, in_order
+from tests.kit.episodes import episode, group, random_episodes
+from tests.kit.scripted import TASK, grow_groups, in_order
+from tests.kit.stages import by_token
 from verl_agentic import Context, Task
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.pvpo import Pvpo, PvpoFilter

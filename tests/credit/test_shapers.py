@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import episode, group, turn
+from tests.kit.episodes import episode, group, turn
 from verl_agentic import Context, Episode, Result
 from verl_agentic_methods.credit.grpo_tcr import GrpoTcr
 from verl_agentic_methods.credit.pre_grpo import PreGrpo

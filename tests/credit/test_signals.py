@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, episode, turn
 from tests.generation.helpers import generator_for, model, plain_logprobs
-from tests.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order
-from tests.tiny import tiny_tokenizer
+from tests.kit.episodes import episode, turn
+from tests.kit.reading import prompt_of
+from tests.kit.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order
+from tests.kit.stages import by_token
+from tests.kit.tiny import tiny_tokenizer
 from verl_agentic import InputError, Setup
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.runner import RolloutOptions
@@ -48,10 +50,6 @@ def roll_out(reference):
         return grown.episodes[0]
 
     return run
-
-
-def prompt_of(item):
-    return byte_chat().decode(item.prompt.ids)
 
 
 def gains(own):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.credit.episodes import by_token, by_turn, episode, group, random_episodes, turn
-from tests.scripted import grow_groups, in_order
+from tests.kit.episodes import episode, group, random_episodes, turn
+from tests.kit.scripted import grow_groups, in_order
+from tests.kit.stages import by_token, by_turn
 from verl_agentic import Context, Result, Setup
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.g2po import G2po

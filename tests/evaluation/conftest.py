@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from tests.evaluation.servers import FakeServer
+from tests.kit.policy_server import FakeServer
 from verl_agentic.cli.main import main
 from verl_agentic.recipe.load import load_recipe
 

@@ -5,7 +5,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from tests.packing.engines import cpu_worker
+from tests.kit.engines import cpu_worker
 from verl_agentic import InputError
 from verl_agentic.adapter.checkpoint import Checkpoint
 from verl_agentic.runs.episodes import read_groups

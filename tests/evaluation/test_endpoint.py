@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from tests.evaluation.servers import TOOL_TEMPLATE
-from tests.scripted import byte_chat
+from tests.kit.policy_server import TOOL_TEMPLATE
+from tests.kit.scripted import byte_chat
 from verl_agentic.runs.episodes import read_groups
 
 

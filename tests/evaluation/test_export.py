@@ -4,13 +4,12 @@ import shlex
 
 import pytest
 
-from tests.evaluation.servers import adder
+from tests.kit.mocks import ADD, ANSWER, Growing, Noting, adder
+from tests.kit.policy_server import adding
+from tests.kit.scripted import byte_chat, grow_groups, in_order, parts_of
+from tests.kit.templates import real_chat
+from tests.kit.tiny import tiny_tokenizer
 from tests.roles.test_matpo import METHOD, team
-from tests.rollout import kit
-from tests.rollout.templates import real_chat
-from tests.rollout.test_hints import Notes
-from tests.scripted import byte_chat, grow_groups, in_order, parts_of
-from tests.tiny import tiny_tokenizer
 from verl_agentic import Agent, InputError, Task, ToolSpec
 from verl_agentic.evaluation.sft_rows import Exporter
 from verl_agentic.learn.rows import rows_of
@@ -35,7 +34,7 @@ def other_tokenizer():
     return tokenizer
 
 
-def play(chat=None, script=adder, size=1, manager=(), history="append"):
+def play(chat=None, script=adding, size=1, manager=(), history="append"):
     keys = {"tools": [{"name": "calculator"}], "rewards": [{"name": "exact_match"}], "history": history}
     manager = {"name": "tags", "describe": False, **dict(manager)}
     return grow_groups(script, TASKS, size, chat=chat, tool_manager=manager, **keys)
@@ -67,7 +66,7 @@ def export(command, tmp_path):
 def test_verls_sft_trainer_gets_the_tokens_and_masks_of_rl(export, teacher, manager, history, template):
     def groups_of(tokenizer):
         tokenizer.chat_template = template or tokenizer.chat_template
-        return play(Chat(tokenizer), lambda text, rng: f"<think>hm</think>{adder(text)}", 1, manager, history)
+        return play(Chat(tokenizer), lambda text, rng: f"<think>hm</think>{adding(text)}", 1, manager, history)
 
     overrides = [f"agentic.history={history}", f"actor_rollout_ref.model.custom_chat_template={json.dumps(template)}"]
     dataset = verls_dataset(export(groups_of(teacher()), *overrides)[1])
@@ -142,7 +141,7 @@ def written(exporter):
 
 @pytest.mark.parametrize("teacher", [tiny_tokenizer, other_tokenizer])
 def test_a_worker_is_exported_if_its_planner_is_correct(exported, teacher):
-    keys = {"tools": [kit.adder()], **METHOD}
+    keys = {"tools": [adder()], **METHOD}
     exporter = exported(grow_groups(team, size=8, chat=Chat(teacher()), **keys), byte_chat(), **keys)
     (group,) = grow_groups(team, size=8, **keys)
     right = [planner for planner in group.counted if planner.accuracy]
@@ -182,10 +181,10 @@ def test_a_hidden_hint_is_left_out_of_the_prompt_and_no_foreign_token_takes_its_
 
     keys = {"rewards": [{"name": "exact_match"}]}
     own, foreign = (
-        grow_groups(in_order(kit.ANSWER), chat=chat, strategy=kit.Growing(function=grow), **keys)
+        grow_groups(in_order(ANSWER), chat=chat, strategy=Growing(function=grow), **keys)
         for chat in (byte_chat(), Chat(other_tokenizer()))
     )
-    assert written(exported(own, byte_chat(), **keys)) == tokens_and_masks(grow_groups(in_order(kit.ANSWER), **keys))
+    assert written(exported(own, byte_chat(), **keys)) == tokens_and_masks(grow_groups(in_order(ANSWER), **keys))
     assert exported(foreign, byte_chat(), **keys).left_out == {"with a hidden hint, in other tokens": 1}
 
 
@@ -193,10 +192,7 @@ def test_a_hidden_hint_is_left_out_of_the_prompt_and_no_foreign_token_takes_its_
 @pytest.mark.parametrize("history", ["append", "rerender"])
 @pytest.mark.parametrize("notes", [["one", "one", "two"], ["", "one", ""]], ids=str)
 def test_each_turn_is_exported_after_the_note_that_it_was_sampled_with(exported, teacher, history, notes):
-    keys = {"tools": [kit.adder()], "rewards": [{"name": "exact_match"}], "history": history}
-    keys |= {"guides": [Notes(notes=notes)], "tool_manager": {"name": "tags", "placement": "message"}}
-    given, own = (
-        grow_groups(in_order(kit.ADD, kit.ADD, kit.ANSWER), chat=chat, **keys)
-        for chat in (Chat(teacher()), byte_chat())
-    )
+    keys = {"tools": [adder()], "rewards": [{"name": "exact_match"}], "history": history}
+    keys |= {"guides": [Noting(notes=notes)], "tool_manager": {"name": "tags", "placement": "message"}}
+    given, own = (grow_groups(in_order(ADD, ADD, ANSWER), chat=chat, **keys) for chat in (Chat(teacher()), byte_chat()))
     assert written(exported(given, byte_chat(), **keys)) == tokens_and_masks(own)

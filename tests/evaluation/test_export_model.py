@@ -5,8 +5,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.packing.engines import cpu_worker
-from tests.tiny import save_tiny_model
+from tests.kit.engines import cpu_worker
+from tests.kit.tiny import save_tiny_model
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from tests.tiny import tiny_model, tiny_tokenizer
+from tests.kit.tiny import tiny_model, tiny_tokenizer
 from verl_agentic.generation import CpuGenerator
 
 tokenizer = cache(tiny_tokenizer)

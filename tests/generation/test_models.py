@@ -10,7 +10,7 @@ from tests.generation.helpers import (
     together,
     tokens,
 )
-from tests.tiny import save_tiny_model
+from tests.kit.tiny import save_tiny_model
 from verl_agentic.errors import InputError
 from verl_agentic.generation import CpuGenerator, hardware
 from verl_agentic.generation.linear import FewRowsLinear

@@ -56,7 +56,7 @@ def main():
     for backend in backends:
         model = arguments.model or SMALL_MODEL
         if backend == "cpu" and not arguments.model:
-            from tests.tiny import save_tiny_model
+            from tests.kit.tiny import save_tiny_model
 
             model = save_tiny_model(scratch / "tiny")
         results.append(check_backend(backend, model, scratch / backend, overrides))

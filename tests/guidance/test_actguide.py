@@ -1,7 +1,9 @@
 import pytest
 
-from tests.guidance.kit import RIGHT, WRONG, Run, is_grpo, right_if, sampled_prompt, task, trained_prompts
-from tests.rollout.kit import ADD, adder
+from tests.kit.mocks import ADD, adder
+from tests.kit.reading import sampled_prompt, trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, right_if, task
+from tests.kit.stages import Run, is_grpo
 from verl_agentic import Context, InputError
 from verl_agentic_methods.guidance._shared import reference_actions
 from verl_agentic_methods.guidance.actguide import ActGuide, ActGuideLoss

@@ -3,21 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from tests.guidance.kit import (
-    RIGHT,
-    WRONG,
-    Run,
-    coin,
-    down,
-    is_grpo,
-    right_if,
-    sampled_prompt,
-    task,
-    teacher,
-    trained_prompts,
-)
-from tests.scripted import in_order
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.kit.mocks import down, teacher
+from tests.kit.reading import sampled_prompt, trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, coin, in_order, right_if, task
+from tests.kit.stages import Run, is_grpo
 from verl_agentic import Context
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective

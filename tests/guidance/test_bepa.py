@@ -1,8 +1,10 @@
 import pytest
 
-from tests.guidance.kit import RIGHT, WRONG, Run, coin, is_grpo, right_if, task, teacher, trained_prompts
-from tests.scripted import in_order
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.kit.mocks import teacher
+from tests.kit.reading import trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, coin, in_order, right_if, task
+from tests.kit.stages import Run, is_grpo
 from verl_agentic import Context, Parent, Setup
 from verl_agentic_methods.guidance.bepa import BepaCache, BepaSeeds
 

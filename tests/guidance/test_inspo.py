@@ -2,7 +2,10 @@ import math
 
 import pytest
 
-from tests.guidance.kit import RIGHT, WRONG, Run, coin, down, is_grpo, right_if, task, teacher, trained_prompts
+from tests.kit.mocks import down, teacher
+from tests.kit.reading import trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, coin, right_if, task
+from tests.kit.stages import Run, is_grpo
 from verl_agentic_methods.guidance._teacher import paragraph
 from verl_agentic_methods.guidance.inspo import Inspo
 

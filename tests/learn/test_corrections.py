@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
-from tests.learn.groups import random_groups
+from tests.kit.episodes import random_groups
 
 pytestmark = pytest.mark.slow
 

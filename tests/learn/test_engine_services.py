@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.learn.groups import random_groups
+from tests.kit.episodes import random_groups
 from tests.training.test_equals_verl import ACTOR, Bench, relative_error
 from verl_agentic import Need, Segment
 from verl_agentic.learn.rows import rows_of

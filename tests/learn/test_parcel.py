@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from tests.learn.groups import random_groups
+from tests.kit.episodes import random_groups
 from verl_agentic.learn.mini_batch import MiniBatch
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.learn.groups import random_groups
-from tests.scripted import parts_of
+from tests.kit.episodes import random_groups
+from tests.kit.scripted import parts_of
 from verl_agentic import Advantage, Context, Episode, Group, Parent, Segment, Selector, Shaper, StopReason, Task, Turn
 from verl_agentic.errors import TrainingError
 from verl_agentic.learn.collection import Collector
@@ -38,20 +38,20 @@ def advantages(groups, **parameters):
 
 
 @pytest.mark.parametrize("parameters", [{}, {"norm_by_std": False}, {"leave_one_out": True}])
-def test_g10_tied_rewards_give_exactly_zero(parameters):
+def test_tied_rewards_give_exactly_zero(parameters):
     ties = [scored(np.full(count, value, np.float32)) for count, value in [(7, 0.7), (3, 0.9), (7, 10.1), (1, 4)]]
     assert advantages(ties, **parameters) == [0] * 18
     low, high = advantages([scored([0.700, 0.701])], **parameters)
     assert low < 0 < high
 
 
-def test_g11_groups_are_tasks_and_not_texts():
+def test_groups_are_tasks_and_not_texts():
     assert advantages([scored([1, 0]), scored([10, 14])], norm_by_std=False) == [0.5, -0.5, -2, 2]
     assert advantages([scored([14, 10]), scored([0, 1])], norm_by_std=False) == [2, -2, -0.5, 0.5]
 
 
 @pytest.mark.slow
-def test_g12_groups_of_any_size_reach_four_ranks_whole():
+def test_groups_of_any_size_reach_four_ranks_whole():
     from verl_agentic.adapter.learning.batches import OURS, EngineCalls
 
     groups = [scored([1, 0]), scored([4, 4, 4]), scored([2, 8])]
@@ -65,7 +65,7 @@ def test_g12_groups_of_any_size_reach_four_ranks_whole():
 
 
 @pytest.mark.slow
-def test_g9_a_nan_behind_the_mask_changes_nothing():
+def test_a_nan_behind_the_mask_changes_nothing():
     import torch
 
     from verl_agentic import LossBatch

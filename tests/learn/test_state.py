@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.guidance.kit import Run, coin, task
-from tests.scripted import parts_of
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.kit.scripted import coin, parts_of, task
+from tests.kit.stages import Run
 from verl_agentic import Context, Guide
 from verl_agentic.errors import TrainingError
 from verl_agentic.learn.stages import updated_states

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.losses.arrays import run
-from tests.scripted import TASK, grow_groups
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.kit.scripted import TASK, grow_groups
+from tests.losses.helpers import run
 from verl_agentic import Context, InputError, Setup
 from verl_agentic.conformance.gradients import Update
 from verl_agentic_methods.losses.astar_po import AstarPo, AstarPoAdvantage, AstarPoSelector, AstarPoStrategy

@@ -82,7 +82,7 @@ def assert_loss_equals_our_own(plugin, **keys):
     import torch
     from verl.workers.config import PolicyLossConfig
 
-    from tests.packing.engines import batch_of, verl_ppo_loss
+    from tests.kit.engines import batch_of, verl_ppo_loss
 
     generator = torch.Generator().manual_seed(0)
     old, noise, advantages = torch.randn(3, 8, 8, generator=generator)

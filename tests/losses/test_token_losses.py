@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.losses.arrays import run
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.losses.helpers import run
 from verl_agentic import Context
 from verl_agentic_methods.basic.ppo_clip import PpoClip
 from verl_agentic_methods.losses.gbpo import Gbpo, GbpoAdvantage

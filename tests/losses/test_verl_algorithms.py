@@ -5,8 +5,8 @@ import pytest
 import torch
 from pytest import approx
 
-from tests.losses.arrays import run
-from tests.selectors.groups import group_of
+from tests.kit.episodes import group_of
+from tests.losses.helpers import run
 from verl_agentic import Context, LossBatch, Plugin, Segment
 from verl_agentic.adapter.plugins import algorithms, policy_losses
 from verl_agentic.conformance import check_plugin

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from tests.rollout.kit import Growing, adder, hermes, limits, masked_text, row_ids, statuses, texts
-from tests.rollout.templates import real_chat, rendering
-from tests.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, play
+from tests.kit.mocks import Growing, adder, hermes
+from tests.kit.reading import masked_text, row_ids, statuses, texts
+from tests.kit.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, limits, play
+from tests.kit.templates import real_chat, rendering
 from verl_agentic import InputError, Setup, StopReason, import_file
 from verl_agentic.errors import TrainingError
 from verl_agentic.recipe.composing.layers import BUNDLED

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.packing.engines import cpu_worker
+from tests.kit.engines import cpu_worker
+from tests.kit.tiny import save_tiny_model
 from tests.packing.trees import assert_same_outputs, random_rows
-from tests.tiny import save_tiny_model
 from verl_agentic.learn.packing import pack
 
 pytestmark = pytest.mark.slow

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.packing.engines import batch_of, cpu_worker, gradient
+from tests.kit.engines import batch_of, cpu_worker, gradient
+from tests.kit.tiny import save_tiny_model
 from tests.packing.trees import random_rows
-from tests.tiny import save_tiny_model
 
 pytestmark = pytest.mark.slow
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.packing.engines import batch_of, cpu_worker
+from tests.kit.engines import batch_of, cpu_worker
+from tests.kit.tiny import save_tiny_model, tiny_model
 from tests.packing.trees import assert_same_outputs, random_rows
-from tests.tiny import save_tiny_model, tiny_model
 
 pytestmark = pytest.mark.slow
 

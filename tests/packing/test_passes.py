@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.packing.engines import batch_of, cpu_worker, gradient, verl_ppo_loss
+from tests.kit.engines import batch_of, cpu_worker, gradient, verl_ppo_loss
+from tests.kit.tiny import save_tiny_model
 from tests.packing.trees import PADDING_ROW, assert_same_outputs, gradient_error, random_rows
-from tests.tiny import save_tiny_model
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.packing.engines import batch_of, cpu_worker, gradient
+from tests.kit.engines import batch_of, cpu_worker, gradient
 from tests.packing.trees import random_rows
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.packing.engines import PLATFORM
-from tests.tiny import save_tiny_model
+from tests.kit.engines import PLATFORM
+from tests.kit.tiny import save_tiny_model
 
 pytestmark = pytest.mark.slow
 

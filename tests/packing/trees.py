@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.packing.engines import batch_of, gradient
+from tests.kit.engines import batch_of, gradient
 
 PADDING_ROW = {
     "prompts": [0],

@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-from tests.packing.engines import batch_of, cpu_worker, gradient
+from tests.kit.engines import batch_of, cpu_worker, gradient
 from tests.packing.trees import PADDING_ROW, assert_same_outputs, gradient_error, random_rows
 
 RANK = int(os.environ["RANK"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rollout.templates import real_chat
+from tests.kit.templates import real_chat
 from verl_agentic.recipe.load import load_recipe
 
 ROLLOUT = "actor_rollout_ref.rollout"

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from tests.scripted import grow_groups
+from tests.kit.scripted import grow_groups
 from verl_agentic.data import read_tasks
 from verl_agentic.plugin.registry import import_file
 from verl_agentic.recipe.composing.compose import compose

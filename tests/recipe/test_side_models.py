@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.tiny import tiny_tokenizer
+from tests.kit.tiny import tiny_tokenizer
 
 PLUGINS = """
 from verl_agentic import SideModel, Strategy

@@ -1,1 +1,1 @@
-from tests.side_models.server import server  # noqa: F401
+from tests.kit.side_server import server  # noqa: F401

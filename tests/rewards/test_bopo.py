@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.rewards.kit import CALCULATOR, group_of, shaped
-from tests.scripted import TASK, grow_groups
+from tests.kit.episodes import group_of
+from tests.kit.scripted import CALCULATOR, TASK, grow_groups
+from tests.kit.stages import shaped
 from verl_agentic import Context, InputError, SideModel, StopReason, standardize
 from verl_agentic.learn.rows import rows_of
 from verl_agentic_methods.rewards.bopo import Bopo, BopoReward, Boundaries

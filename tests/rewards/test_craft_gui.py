@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rewards.kit import verified
+from tests.kit.stages import verified
 from verl_agentic import Call, Context, Episode, InputError, StopReason, Task, Turn, import_file
 from verl_agentic_methods.rewards.craft_gui import CraftGui, Curriculum
 from verl_agentic_methods.verifiers.action_match import ActionMatch

@@ -3,9 +3,9 @@ from itertools import islice, repeat
 
 import pytest
 
-from tests.rewards.kit import shaped
-from tests.scripted import TASK, in_order, play
-from tests.side_models.server import prompts
+from tests.kit.scripted import TASK, in_order, play
+from tests.kit.side_server import prompts
+from tests.kit.stages import shaped
 from verl_agentic import Context, InputError, StopReason, Task
 from verl_agentic_methods.rewards._decisions import decision_points
 from verl_agentic_methods.rewards.da_grpo import DaGrpo, DecisionPoints, RubricGrades

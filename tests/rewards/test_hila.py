@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.rewards.kit import CALCULATOR, group_of, shaped
-from tests.scripted import byte_chat, grow_groups, in_order, play
+from tests.kit.episodes import group_of
+from tests.kit.scripted import CALCULATOR, byte_chat, grow_groups, in_order, play
+from tests.kit.stages import shaped
 from verl_agentic import Context, LossBatch
 from verl_agentic.learn.rows import rows_of
 from verl_agentic.runs.state import decode_states, encode_states

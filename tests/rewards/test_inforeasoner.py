@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from tests.rewards.kit import CALCULATOR, shaped
-from tests.scripted import TASK, grow_groups
-from tests.side_models.server import prompts
+from tests.kit.scripted import CALCULATOR, TASK, grow_groups
+from tests.kit.side_server import prompts
+from tests.kit.stages import shaped
 from verl_agentic import Context, Task
 from verl_agentic_methods.rewards.inforeasoner import BeliefGain, InfoReasoner
 
@@ -45,7 +45,7 @@ def test_equal_beliefs_gain_nothing_and_the_prior_is_measured_once(server):
 
 def test_validation_gets_the_verifiers_reward(server):
     server.reply = helped_by_documents
-    assert shaped(InfoReasoner(), grow(server, "<answer>5</answer>"), Context(validating=True)) == [1]
+    assert shaped(InfoReasoner(), grow(server, "<answer>5</answer>"), context=Context(validating=True)) == [1]
 
 
 def test_a_belief_weighs_samples_by_mean_logprob_and_takes_the_better_direction_and_gold(server):

@@ -1,9 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
-from tests.rewards.kit import verified
-from tests.scripted import TASK, in_order, play
-from tests.side_models.server import prompts
+from tests.kit.scripted import TASK, in_order, play
+from tests.kit.side_server import prompts
+from tests.kit.stages import verified
 from verl_agentic import Episode, InputError, StopReason, Task
 from verl_agentic_methods.verifiers.judge import Judge
 

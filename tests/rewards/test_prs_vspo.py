@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from tests.rewards.kit import group_of, shaped
-from tests.scripted import in_order, play
-from tests.verifiers.kit import score
+from tests.kit.episodes import group_of
+from tests.kit.scripted import in_order, play
+from tests.kit.stages import score, shaped
 from verl_agentic import Context, Setup
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.rewards.prs_vspo import ProgressiveReward, ValueSampling

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.rewards.kit import group_of, shaped
+from tests.kit.episodes import group_of
+from tests.kit.stages import shaped
 from verl_agentic import Context, InfrastructureError, InputError, Setup
 from verl_agentic_methods.rewards.self_play_po import SelfPlayPo
 
@@ -44,7 +45,7 @@ def test_a_few_failed_comparisons_are_counted_as_ties_and_many_stop_the_run(serv
     server.reply = lambda *_: {"A": 1}
     server.fault = lambda request: (400, "no") if "A:\\nAssistant: odd" in str(request) else None
     context, shaper = Context(), SelfPlayPo(judge=server.model)
-    assert shaped(shaper, spoken("odd", "a", "b", "c"), context)[0] == 0.25
+    assert shaped(shaper, spoken("odd", "a", "b", "c"), context=context)[0] == 0.25
     assert context.metrics["self_play_po/failed"] == 3
     with pytest.raises(InfrastructureError, match="lost 1 of 2 comparisons"):
         shaped(shaper, spoken("odd", "a"))

@@ -4,9 +4,11 @@ from statistics import fmean
 import pytest
 from pytest import approx
 
-from tests.roles.kit import assigned, by_turn, credited, group_of, prompt_of, turn
-from tests.rollout.kit import Scoring
-from tests.scripted import grow_groups
+from tests.kit.episodes import turn
+from tests.kit.mocks import Scoring
+from tests.kit.reading import prompt_of
+from tests.kit.scripted import grow_groups
+from tests.roles.helpers import assigned, by_turn, credited, group_of
 from verl_agentic import Context, InputError, LossBatch, Setup
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic_methods.roles.magrpo import Magrpo, MagrpoLoss

@@ -1,10 +1,12 @@
 import pytest
 from pytest import approx
 
-from tests.roles.kit import EXACT, assigned, by_turn, credited, group_of, prompt_of, turn
-from tests.rollout.kit import Growing, World, adder, hermes, statuses, texts, tool
-from tests.rollout.templates import real_chat
-from tests.scripted import grow_groups, in_order
+from tests.kit.episodes import turn
+from tests.kit.mocks import Growing, World, adder, hermes, tool
+from tests.kit.reading import prompt_of, statuses, texts
+from tests.kit.scripted import grow_groups, in_order
+from tests.kit.templates import real_chat
+from tests.roles.helpers import EXACT, assigned, by_turn, credited, group_of
 from verl_agentic import Context, Episode, Setup
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.runs.episodes import read_groups, write_groups

@@ -5,9 +5,10 @@ from itertools import chain
 import pytest
 from pytest import approx
 
-from tests.roles.kit import EXACT, assigned, group_of, prompt_of
-from tests.rollout.kit import Growing, adder, masked_text, saying, statuses
-from tests.scripted import grow_groups, in_order, play
+from tests.kit.mocks import Growing, adder, saying
+from tests.kit.reading import masked_text, prompt_of, statuses
+from tests.kit.scripted import grow_groups, in_order, play
+from tests.roles.helpers import EXACT, assigned, group_of
 from verl_agentic import SideModel, StopReason
 from verl_agentic.learn.rows import episode_rows
 from verl_agentic_methods.basic.grpo import Grpo

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.roles.kit import EXACT, assigned, by_turn, credited, group_of, prompt_of, turn
-from tests.rollout.kit import Growing, Scoring, limits, saying
-from tests.scripted import TASK, grow_groups, in_order, play
-from tests.test_docs import blocks
+from tests.kit.episodes import turn
+from tests.kit.manual import blocks
+from tests.kit.mocks import Growing, Scoring, saying
+from tests.kit.reading import prompt_of
+from tests.kit.scripted import TASK, grow_groups, in_order, limits, play
+from tests.roles.helpers import EXACT, assigned, by_turn, credited, group_of
 from verl_agentic import Context, InputError, Segment, Setup, StopReason, standardize
 from verl_agentic_methods.roles.comas import Comas, Discussion
 from verl_agentic_methods.roles.unitymas_o import CallRewards, SameRoleAndRound, UnityWorkflow

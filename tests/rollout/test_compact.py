@@ -8,8 +8,8 @@ from array import array
 import numpy as np
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, adder
-from tests.scripted import grow_groups
+from tests.kit.mocks import ADD, ANSWER, adder
+from tests.kit.scripted import grow_groups
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.rollout.compact import compact
 from verl_agentic.runs.episodes import encode_group, plain, write_groups

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from tests.rollout.kit import ADD, adder, hermes, limits, tool
-from tests.rollout.templates import real_chat
-from tests.scripted import play
+from tests.kit.mocks import ADD, adder, hermes, tool
+from tests.kit.scripted import limits, play
+from tests.kit.templates import real_chat
 from verl_agentic.rollout.generator import Sample
 
 

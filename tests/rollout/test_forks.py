@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.rollout.kit import ANSWER, Growing, Notebook, World, limits, masked_text, response, row_ids, texts
-from tests.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order
+from tests.kit.mocks import ANSWER, Growing, Notebook, World
+from tests.kit.reading import masked_text, response, row_ids, texts
+from tests.kit.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, limits
 from verl_agentic import Agent, StopReason
 from verl_agentic.errors import TrainingError
 

@@ -4,10 +4,10 @@ from itertools import count
 
 import pytest
 
-from tests.guidance.kit import sampled_prompt, trained_prompts
-from tests.rollout.kit import ADD, ANSWER, Growing, adder
-from tests.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, play
-from verl_agentic import Agent, Guide, Task
+from tests.kit.mocks import ADD, ANSWER, Growing, Noting, adder
+from tests.kit.reading import sampled_prompt, trained_prompts
+from tests.kit.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, play
+from verl_agentic import Agent, Task
 from verl_agentic.evaluation.conversation import chat_messages
 from verl_agentic.learn.rows import episode_rows
 
@@ -25,21 +25,12 @@ def rows(episode):
     return [row.ids.tolist() for row in episode_rows(episode)]
 
 
-class Notes(Guide):
-    name = "notes"
-
-    notes: list[str]
-
-    async def note(self, episode, tree):
-        return self.notes[len(episode.turns)]
-
-
 @pytest.mark.parametrize("notes", [["", "", ""], ["one", "one", "two"], ["", "one", ""]])
 @pytest.mark.parametrize("history", ["append", "rerender"])
 @pytest.mark.parametrize("placement", ["inline", "message"])
 def test_a_hinted_episode_is_trained_as_the_same_episode_without_hints(notes, history, placement):
     manager = {"name": "tags", "placement": placement}
-    keys = {"tools": [adder()], "guides": [Notes(notes=notes)], "history": history, "tool_manager": manager}
+    keys = {"tools": [adder()], "guides": [Noting(notes=notes)], "history": history, "tool_manager": manager}
     generator = ScriptedGenerator(in_order(ADD, ADD, ANSWER))
     episode = play(generator, strategy=hinted("Add.", "Twice <|im_end|>."), **keys)
     assert rows(episode) == rows(play(in_order(ADD, ADD, ANSWER), **keys))
@@ -75,7 +66,7 @@ def test_views_share_ids_and_counts_and_forks_keep_the_hint():
 def test_a_note_lasts_one_turn_and_the_history_keeps_its_tokens():
     turns, notes = [ADD, ADD, ADD, ANSWER], ["one", "one", "two", ""]
     noted, plain = (ScriptedGenerator(in_order(*turns)) for _ in range(2))
-    episode = play(noted, tools=[adder()], guides=[Notes(notes=notes)])
+    episode = play(noted, tools=[adder()], guides=[Noting(notes=notes)])
     play(plain, tools=[adder()])
     for note, (seen, _), (without, _) in zip(notes, noted.requests, plain.requests, strict=True):
         assert byte_chat().decode(seen) == byte_chat().decode(without).replace("Go.", f"Go.\n\n{note}".strip())
@@ -87,7 +78,7 @@ def test_hints_and_notes_work_with_agents_that_rebuild_their_context(agent):
     def script(text, rng):
         return ADD if next(turns) < 2 else ANSWER
 
-    turns, guides = count(), [Notes(notes=[f"note {turn}" for turn in range(9)])]
+    turns, guides = count(), [Noting(notes=[f"note {turn}" for turn in range(9)])]
     keys = {"agent": {"name": agent}, "tools": [adder()], "guides": guides}
     (group,) = grow_groups(script, strategy=hinted("A hint."), **keys)
     episode = group.episodes[0]
@@ -106,13 +97,13 @@ def test_a_helper_gets_no_note():
                 await live.delegate("worker", [{"role": "user", "content": "Help."}])
             live.end()
 
-    (group,) = grow_groups(lambda text, rng: ANSWER, agent=Delegating(), guides=[Notes(notes=["A note."])])
+    (group,) = grow_groups(lambda text, rng: ANSWER, agent=Delegating(), guides=[Noting(notes=["A note."])])
     noted = {episode.counted: "A note." in sampled_prompt(episode, 0) for episode in group.episodes}
     assert noted == {True: True, False: False}
 
 
 def test_a_chat_server_is_sent_each_turns_own_note():
-    episode = play(in_order(ADD, ADD, ANSWER), tools=[adder()], guides=[Notes(notes=["one", "", "two"])])
+    episode = play(in_order(ADD, ADD, ANSWER), tools=[adder()], guides=[Noting(notes=["one", "", "two"])])
     sent = [chat_messages(episode.turns[:end]) for end in (1, 2, 3)]
     questions = [next(each["content"] for each in messages if each["role"] == "user") for messages in sent]
     assert questions == ["Go.\n\none", "Go.", "Go.\n\ntwo"]

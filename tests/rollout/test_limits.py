@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, Scoring, World, adder, limits, saying, statuses, texts
-from tests.scripted import ScriptedGenerator, byte_chat, in_order, play
+from tests.kit.mocks import ADD, ANSWER, Scoring, World, adder, saying
+from tests.kit.reading import statuses, texts
+from tests.kit.scripted import ScriptedGenerator, byte_chat, in_order, limits, play
 from verl_agentic import StopReason, Task
 
 BARE = {"name": "tags", "describe": False}
@@ -11,7 +12,7 @@ BARE = {"name": "tags", "describe": False}
 
 @pytest.mark.parametrize("said", [ADD, "<add>nonsense</add>"])
 @pytest.mark.parametrize(("keys", "requests"), [({"max_turns": 3}, 3), ({"max_turns": 2}, 2), ({}, 8)])
-def test_g5_an_endless_loop_meets_the_turn_limit(said, keys, requests):
+def test_an_endless_loop_meets_the_turn_limit(said, keys, requests):
     generator = ScriptedGenerator(lambda text, rng: said)
     episode = play(generator, tools=[adder()], rewards=[Scoring(function=lambda episode: 0.25)], **keys)
     assert len(generator.requests) == requests
@@ -19,7 +20,7 @@ def test_g5_an_endless_loop_meets_the_turn_limit(said, keys, requests):
 
 
 @pytest.mark.parametrize(("keep", "kept"), [("head", {"START"}), ("tail", {"END"}), ("ends", {"START", "END"})])
-def test_g7_a_huge_result_is_cut(keep, kept):
+def test_a_huge_result_is_cut(keep, kept):
     manager = {"name": "tags", "placement": "message", "max_result_chars": 64, "keep": keep}
     tools = [saying("START" + "é" * 1_000_000 + "END")]
     turn = play(in_order("<say>x</say>", ANSWER), tools=tools, tool_manager=manager).turns[0]
@@ -30,7 +31,7 @@ def test_g7_a_huge_result_is_cut(keep, kept):
     assert [result.truncated for result in turn.results] == [True]
 
 
-def test_g7_a_result_at_the_limit_is_whole():
+def test_a_result_at_the_limit_is_whole():
     manager = {"name": "tags", "max_result_chars": 64}
     (result,) = play(in_order("<say>x</say>", ANSWER), tools=[saying("é" * 64)], tool_manager=manager).turns[0].results
     assert (result.text, result.truncated) == ("é" * 64, False)
@@ -38,7 +39,7 @@ def test_g7_a_result_at_the_limit_is_whole():
 
 @pytest.mark.parametrize(("response", "context"), [(88, 128), (88, 4096), (2048, 128)])
 @pytest.mark.parametrize(("observation", "asked"), [(40, [50, 18]), (57, [50, 1]), (58, [50]), (70, [50])])
-def test_g8_the_context_never_overflows(response, context, observation, asked):
+def test_the_context_never_overflows(response, context, observation, asked):
     generator = ScriptedGenerator(in_order(f"<say>{'x' * 19}</say>", "y" * 100))
     episode = play(
         generator,

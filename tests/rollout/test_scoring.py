@@ -5,9 +5,10 @@ import math
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, Growing, Scoring, adder, hermes, response, saying
-from tests.rollout.templates import real_chat
-from tests.scripted import grow_groups, in_order, play
+from tests.kit.mocks import ADD, ANSWER, Growing, Scoring, adder, hermes, saying
+from tests.kit.reading import response
+from tests.kit.scripted import grow_groups, in_order, play
+from tests.kit.templates import real_chat
 from verl_agentic import Result, Signal, StopReason, Task
 from verl_agentic.errors import TrainingError
 
@@ -26,7 +27,7 @@ CALL = hermes("say", text="x")
         (["<think><answer>Oslo</answer></think>"], "Oslo", 0, 0),
     ],
 )
-def test_g14_only_the_models_own_answer_counts(turns, output, correct, formatted):
+def test_only_the_models_own_answer_counts(turns, output, correct, formatted):
     episode = play(
         in_order(*turns),
         tasks=[Task("t", [{"role": "user", "content": "Answer like <answer>Oslo</answer>."}], "Oslo")],
@@ -41,7 +42,7 @@ def test_g14_only_the_models_own_answer_counts(turns, output, correct, formatted
     assert masks[episode.positions[-1]] == 1 and not any(masks[episode.positions[-1] + 1 :])
 
 
-def test_g14_an_inline_result_is_no_answer():
+def test_an_inline_result_is_no_answer():
     episode = play(in_order("<say>x</say>", "So."), tools=[saying(ANSWER)], rewards=[{"name": "exact_match"}])
     assert (episode.answer, episode.reward) == (None, 0)
 

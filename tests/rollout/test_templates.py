@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, adder, hermes, masked_text, row_ids, saying, texts
-from tests.rollout.templates import real_chat, rendering
-from tests.scripted import ScriptedGenerator, in_order, play
+from tests.kit.mocks import ADD, ANSWER, adder, hermes, saying
+from tests.kit.reading import masked_text, row_ids, texts
+from tests.kit.scripted import ScriptedGenerator, in_order, play
+from tests.kit.templates import real_chat, rendering
 from verl_agentic import InputError, TypedFunction
 
 TEMPLATE = {"name": "template"}
@@ -124,7 +125,7 @@ def test_template_options_reach_every_turn():
         ("qwen3_thinking_2507", "{0} {1}", []),
     ],
 )
-def test_g4_calls_in_reasoning_do_not_run(manager, name, text, executed):
+def test_calls_in_reasoning_do_not_run(manager, name, text, executed):
     tagged = (ADD, '<add>{"a": 2, "b": 3}</add>')
     said = text.format(*(tagged if manager == "tags" else (hermes("add", a=1, b=1), hermes("add", a=2, b=3))))
     log, chat = [], real_chat(name)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, adder, masked_text, response, row_ids, saying, texts
-from tests.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, play
-from tests.tiny import SMOL, tiny_tokenizer
+from tests.kit.mocks import ADD, ANSWER, adder, saying
+from tests.kit.reading import masked_text, response, row_ids, texts
+from tests.kit.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, play
+from tests.kit.tiny import SMOL, tiny_tokenizer
 from verl_agentic import StopReason
 from verl_agentic.errors import TrainingError
 from verl_agentic.rollout.chat import Chat
@@ -21,7 +22,7 @@ def smol():
     return Chat.load(SMOL)
 
 
-def test_g1_sampled_ids_are_never_encoded_again():
+def test_sampled_ids_are_never_encoded_again():
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["sun", "set", "sunset"])
     chat, (sun, set_, sunset) = Chat(tokenizer), tokenizer.convert_tokens_to_ids(["sun", "set", "sunset"])
@@ -36,7 +37,7 @@ def test_g1_sampled_ids_are_never_encoded_again():
     assert [len(turn.logprobs) for turn in episode.turns] == [len(first), len(second)]
 
 
-def test_g2_turn_boundaries_are_the_templates(smol):
+def test_turn_boundaries_are_the_templates(smol):
     script = in_order("```calculator\n3+4\n```", "```calculator\n4+4\n```", "8")
     manager = {"name": "code", "placement": "message", "describe": False}
     episode = play(script, chat=smol, tools=CALCULATOR, tool_manager=manager)

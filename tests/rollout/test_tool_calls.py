@@ -7,22 +7,10 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field, ValidationError
 
-from tests.rollout.kit import (
-    ADD,
-    ANSWER,
-    Notebook,
-    Scoring,
-    World,
-    adder,
-    hermes,
-    masked_text,
-    response,
-    statuses,
-    texts,
-    tool,
-)
-from tests.rollout.templates import real_chat
-from tests.scripted import TASK, grow_groups, in_order, play
+from tests.kit.mocks import ADD, ANSWER, Notebook, Scoring, World, adder, hermes, tool
+from tests.kit.reading import masked_text, response, statuses, texts
+from tests.kit.scripted import TASK, grow_groups, in_order, play
+from tests.kit.templates import real_chat
 from verl_agentic import CallError, InputError, StopReason, Task, TypedFunction
 
 
@@ -44,7 +32,7 @@ def once(call):
         ('{"name":"add","arguments":{"a":"one","c":2}}', "b: Field required"),
     ],
 )
-def test_g3_a_malformed_call_becomes_an_observation(body, says):
+def test_a_malformed_call_becomes_an_observation(body, says):
     log = []
     episode = play_hermes(f"<tool_call>{body}</tool_call>", hermes("add", a=2, b=3), "5", tools=[adder(log)])
     assert (statuses(episode), log) == (["invalid", "ok"], [(2, 3)])
@@ -52,7 +40,7 @@ def test_g3_a_malformed_call_becomes_an_observation(body, says):
 
 
 @pytest.mark.parametrize("kind", ["awaits", "blocks", "spins"])
-def test_g6_a_hung_tool_times_out_and_holds_nobody_up(kind):
+def test_a_hung_tool_times_out_and_holds_nobody_up(kind):
     release, stopped, finished = threading.Event(), threading.Event(), []
 
     async def awaits(text: str):

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.rollout.kit import ADD, ANSWER, adder, hermes, masked_text, saying, statuses, texts
-from tests.scripted import in_order, play
+from tests.kit.mocks import ADD, ANSWER, adder, hermes, saying
+from tests.kit.reading import masked_text, statuses, texts
+from tests.kit.scripted import in_order, play
 from verl_agentic import Call, InputError, StopReason, ToolSpec, TypedFunction
 from verl_agentic_methods.tool_managers.code import Code
 from verl_agentic_methods.tool_managers.tags import Tags

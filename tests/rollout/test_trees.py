@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, Growing, Scoring, World, adder, limits, masked_text, statuses, tool
-from tests.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, parts_of, play
+from tests.kit.mocks import ADD, ANSWER, Growing, Scoring, World, adder, tool
+from tests.kit.reading import masked_text, sampled_prompt, statuses
+from tests.kit.scripted import TASK, ScriptedGenerator, byte_chat, grow_groups, in_order, limits, parts_of, play
 from verl_agentic import Agent, Context, Guide, Signal, StopReason, add_to_message
 from verl_agentic.errors import TrainingError
 from verl_agentic.rollout.barrier import LocalBarrier
@@ -22,10 +23,6 @@ def started(**how):
     return Growing(function=strategy)
 
 
-def prompt_of(episode):
-    return byte_chat().decode(episode.turns[0].prompt.ids)
-
-
 def test_a_prefix_is_forced_and_read_but_not_trained():
     episode = play(in_order("5</answer>"), strategy=started(prefix="<answer>"))
     assert (masked_text(episode.turns, 0), masked_text(episode.turns, 1)) == ("<answer>", "5</answer>")
@@ -37,7 +34,7 @@ def test_an_episode_without_tools_is_told_of_none_and_runs_none():
     log = []
     episode = play(in_order(ADD, ANSWER), strategy=started(tools=False), tools=[adder(log), World()])
     assert (log, statuses(episode)) == ([], ["invalid"])
-    assert "<add>" not in prompt_of(episode) and "page" not in prompt_of(episode)
+    assert "<add>" not in sampled_prompt(episode) and "page" not in sampled_prompt(episode)
 
 
 def test_an_episode_may_have_its_own_prompt_bans_and_labels():
@@ -107,7 +104,7 @@ def test_validation_has_its_own_settings(validating, keys, expected):
         **{"strategy": started(), "guides": [Hint()], "signals": [Mark()], "tools": [adder()], "max_turns": 3, **keys},
     )
     episode, temperature = group.episodes[0], generator.requests[0][1].temperature
-    guided, measured = "A hint." in prompt_of(episode), "mark" in episode.turns[0].signals
+    guided, measured = "A hint." in sampled_prompt(episode), "mark" in episode.turns[0].signals
     assert (len(group.episodes), temperature, len(episode.turns), guided, measured) == expected
 
 

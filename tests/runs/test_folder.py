@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tests.scripted import TASK, grow_groups
+from tests.kit.scripted import TASK, grow_groups
 from verl_agentic import InputError, Strategy, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.runs import claim as claiming

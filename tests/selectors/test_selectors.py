@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.scripted import parts_of
-from tests.selectors.groups import group_of, rewards_of
+from tests.kit.episodes import group_of, rewards_of
+from tests.kit.scripted import parts_of
 from verl_agentic import Call, Context, Parent, Setup, Task
 from verl_agentic.learn.collection import Collector
 from verl_agentic.learn.mini_batch import MiniBatch

@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, BertConfig
 
-from tests.tiny import save_tiny_model, tiny_tokenizer
+from tests.kit.tiny import save_tiny_model, tiny_tokenizer
 from verl_agentic import InfrastructureError, InputError, SideModel, run_sync
 
 HI = [{"role": "user", "content": "Hi"}]

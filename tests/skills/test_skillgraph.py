@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.guidance.kit import right_if, task, teacher, trained_prompts
-from tests.skills.kit import guided, shown, skills_of, texts_of
+from tests.kit.mocks import teacher
+from tests.kit.reading import trained_prompts
+from tests.kit.scripted import right_if, task
+from tests.skills.helpers import guided, shown, skills_of, texts_of
 from verl_agentic_methods.skills import _graph as graph
 from verl_agentic_methods.skills._bank import Bank
 from verl_agentic_methods.skills.skillgraph import SkillGraph

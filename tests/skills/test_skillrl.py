@@ -1,8 +1,9 @@
 import pytest
 
-from tests.guidance.kit import RIGHT, WRONG, down, right_if, task, teacher, trained_prompts
-from tests.scripted import in_order
-from tests.skills.kit import guided, shown, skills_of, texts_of
+from tests.kit.mocks import down, teacher
+from tests.kit.reading import trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, in_order, right_if, task
+from tests.skills.helpers import guided, shown, skills_of, texts_of
 from verl_agentic import Setup
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic_methods.skills.skillrl import SkillRl, SkillRlPenalty

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.guidance.kit import RIGHT, WRONG, right_if, task, teacher, trained_prompts
-from tests.rollout.kit import ADD, adder, saying
-from tests.selectors.groups import group_of
-from tests.skills.kit import guided, skills_of, texts_of
+from tests.kit.episodes import group_of
+from tests.kit.mocks import ADD, adder, saying, teacher
+from tests.kit.reading import trained_prompts
+from tests.kit.scripted import RIGHT, WRONG, right_if, task
+from tests.skills.helpers import guided, skills_of, texts_of
 from verl_agentic import Context
 from verl_agentic.conformance.samples import Samples
 from verl_agentic_methods.credit.gigpo import Gigpo

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.guidance.kit import right_if, task, teacher
-from tests.skills.kit import guided, shown, skills_of, texts_of
+from tests.kit.mocks import teacher
+from tests.kit.scripted import right_if, task
+from tests.skills.helpers import guided, shown, skills_of, texts_of
 from verl_agentic import Setup
 from verl_agentic_methods.skills.slim import Slim
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pytest
 
-from tests.guidance.kit import coin, is_grpo, teacher
+from tests.kit.mocks import teacher
+from tests.kit.scripted import coin
+from tests.kit.stages import is_grpo
 from verl_agentic import InfrastructureError, InputError, SideModel
 from verl_agentic_methods.skills._bank import Bank
 from verl_agentic_methods.skills._bank_file import read_bank

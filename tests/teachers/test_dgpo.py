@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.credit.episodes import episode, group, turn
-from tests.scripted import in_order, play
+from tests.kit.episodes import episode, group, turn
+from tests.kit.scripted import in_order, play
 from verl_agentic import Context
 from verl_agentic_methods.teachers.dgpo import Dgpo
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.scripted import byte_chat, grow_groups
-from tests.test_docs import blocks
-from tests.tiny import save_tiny_model
+from tests.kit.manual import blocks
+from tests.kit.scripted import byte_chat, grow_groups
+from tests.kit.tiny import save_tiny_model
 from tests.training.runs import TOY
 from verl_agentic import InfrastructureError, InputError, SideModel, import_file
 from verl_agentic.recipe.load import load_recipe

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.tool_use.helpers import TASK, episode
+from tests.kit.scripted import TASK
+from tests.tool_use.helpers import episode
 from verl_agentic import Context, Group, Segment, Setup, Turn
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.learn.objective import Objective

@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.tool_use.helpers import RIGHT, TASK, WRONG, episode, grow, shaped
+from tests.kit.scripted import RIGHT, TASK, WRONG
+from tests.kit.stages import shaped
+from tests.tool_use.helpers import episode, grow
 from verl_agentic import Context, Group
 from verl_agentic_methods.tool_use.bapo import BapoReward
 

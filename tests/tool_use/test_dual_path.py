@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.scripted import ScriptedGenerator, byte_chat
-from tests.tool_use.helpers import CALL, RIGHT, TASK, calls_if_it_can, grow
+from tests.kit.scripted import RIGHT, TASK, ScriptedGenerator, byte_chat
+from tests.tool_use.helpers import CALL, calls_if_it_can, grow
 from verl_agentic import InputError, Setup
 from verl_agentic.learn.rows import episode_rows
 from verl_agentic_methods.tool_use.eapo import EapoPaths

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.tool_use.helpers import TASK, episode, shaped
+from tests.kit.scripted import TASK
+from tests.kit.stages import shaped
+from tests.tool_use.helpers import episode
 from verl_agentic import Context, Group
 from verl_agentic.learn.stages import assign_advantages
 from verl_agentic_methods.basic.grpo import Grpo

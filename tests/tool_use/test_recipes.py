@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.tasks.lookup import DATA, write_all
-from tests.scripted import ScriptedGenerator, byte_chat
+from tests.kit.scripted import ScriptedGenerator, byte_chat
 from verl_agentic import Context
 from verl_agentic.learn.stages import assign_advantages, shape_rewards
 from verl_agentic.recipe.load import load_recipe

@@ -2,8 +2,8 @@ import asyncio
 
 import psutil
 
-from tests.scripted import TASK, in_order, play
-from verl_agentic import Call, Episode, Need, Strategy, Task, call_in_thread
+from tests.kit.scripted import TASK, in_order, play
+from verl_agentic import Call, Need, Strategy, Task
 
 
 def task_with(answer=None, **extra):
@@ -33,13 +33,6 @@ def call_directly(tool, name, *arguments, task=TASK):
         finally:
             await session.close()
             await tool.teardown()
-
-    return asyncio.run(run())
-
-
-def scores(verifier, task, *answers):
-    async def run():
-        return [await call_in_thread(verifier.verify, Episode("0", answer=text), task) for text in answers]
 
     return asyncio.run(run())
 

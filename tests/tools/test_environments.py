@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted import grow_groups, in_order, play
-from tests.tools.helpers import ForkAfterOneTurn, scores, tagged, task_with
+from tests.kit.scripted import grow_groups, in_order, play
+from tests.kit.stages import scores
+from tests.tools.helpers import ForkAfterOneTurn, tagged, task_with
 from verl_agentic import Setup, StopReason, import_file
 from verl_agentic.data import read_tasks
 from verl_agentic_methods.environments.gym import Gym

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scripted import in_order, play
+from tests.kit.scripted import in_order, play
 from verl_agentic import Setup, StopReason
 from verl_agentic_methods.tools.function import Function
 

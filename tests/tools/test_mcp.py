@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scripted import grow_groups, in_order, play
+from tests.kit.scripted import grow_groups, in_order, play
 from tests.tools.helpers import ForkAfterOneTurn, tagged
 from verl_agentic import InputError, Setup, StopReason
 from verl_agentic_methods.tools.mcp import Mcp

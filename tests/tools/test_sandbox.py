@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from benchmarks.survival import adopting_orphans
-from tests.scripted import grow_groups, in_order
+from tests.kit.scripted import grow_groups, in_order
 from tests.tools.helpers import ForkAfterOneTurn, call_directly, children, results_of
 from verl_agentic import InputError, Setup
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed, bubblewrap

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.scripted import play
+from tests.kit.scripted import play
 from tests.tools.helpers import results_of, tagged
 from verl_agentic import StopReason
 from verl_agentic_methods.tools.sandbox_fusion import SandboxFusion

@@ -3,8 +3,9 @@ import sqlite3
 
 import pytest
 
-from tests.scripted import play
-from tests.tools.helpers import results_of, scores, tagged, task_with
+from tests.kit.scripted import play
+from tests.kit.stages import scores
+from tests.tools.helpers import results_of, tagged, task_with
 from verl_agentic import InputError, Setup, StopReason
 from verl_agentic_methods.tools.sql import Sql
 from verl_agentic_methods.verifiers.sql_match import SqlMatch

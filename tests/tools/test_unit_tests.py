@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.tools.helpers import scores, task_with
+from tests.kit.stages import scores
+from tests.tools.helpers import task_with
 from verl_agentic import InputError
 from verl_agentic_methods.verifiers.unit_tests import UnitTests
 

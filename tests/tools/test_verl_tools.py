@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.scripted import play
+from tests.kit.scripted import play
 from tests.tools.helpers import results_of, tagged, task_with
 from verl_agentic import Setup, StopReason
 from verl_agentic.adapter.plugins.tools import VerlTools

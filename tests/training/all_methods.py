@@ -10,7 +10,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from tests.scripted import ScriptedGenerator
+from tests.kit.scripted import ScriptedGenerator
 from tests.training.runs import TOY
 from tests.training.switches import switched_off, switched_on
 from verl_agentic import Context

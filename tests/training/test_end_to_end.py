@@ -121,7 +121,7 @@ def test_environments_are_mixed_by_weight_and_keep_their_own_rewards(run):
     assert {"env/short/reward/mean", "eval/env/digits/accuracy"} <= run.metrics[-1].keys()
 
 
-def test_g16_a_recipes_own_plugins_run_in_every_kind_of_process(run):
+def test_a_recipes_own_plugins_run_in_every_kind_of_process(run):
     assert {turn.role for episode in run.groups(1)[0].episodes for turn in episode.turns} == {"own"}
     assert run.metrics[1]["own/groups"] == 4 and "actor/loss/own" in run.metrics[1]
 

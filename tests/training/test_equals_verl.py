@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.learn.groups import random_groups
-from tests.packing.engines import batch_of, cpu_worker, verl_ppo_loss
-from tests.tiny import save_tiny_model
+from tests.kit.engines import batch_of, cpu_worker, verl_ppo_loss
+from tests.kit.episodes import random_groups
+from tests.kit.tiny import save_tiny_model
 from tests.training.runs import TOY
 from verl_agentic import Context, Group
 from verl_agentic.errors import TrainingError

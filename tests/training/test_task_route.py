@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from tests.scripted import grow_groups
+from tests.kit.scripted import grow_groups
 from tests.training.runs import TOY
 from verl_agentic import Task, Tool, ToolSession, ToolSpec, Verifier
 from verl_agentic.adapter.job import Job
@@ -14,7 +14,7 @@ TRUTHS = ["5", ["a", "b"], 7]
 
 
 @pytest.mark.slow
-def test_g17_tools_and_verifiers_get_nested_parquet_values_unchanged(tmp_path, tiny_model_path):
+def test_tools_and_verifiers_get_nested_parquet_values_unchanged(tmp_path, tiny_model_path):
     opened, scored = [], []
 
     class Environment(Tool):

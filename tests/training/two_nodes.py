@@ -126,7 +126,7 @@ class Session:
         """One batch of forked trees, through the two ranks and then through a single rank in this process."""
         import ray
 
-        from tests.packing.engines import cpu_worker
+        from tests.kit.engines import cpu_worker
         from verl_agentic.adapter.learning.learner import Engines, Learner
 
         job, ranks = self.job("gradient", "method=arpo"), self.first.actor_rollout_wg

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.trees.growing import calls, forks, group_of, grow, made, wandering
+from tests.trees.helpers import calls, forks, group_of, grow, made, wandering
 from verl_agentic import Context, Episode, Setup
 from verl_agentic.learn.stages import apply_shapers, assign_advantages
 from verl_agentic_methods.basic.grpo import Grpo

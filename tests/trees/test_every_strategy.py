@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.scripted import Phase, RolloutOptions, parts_of
-from tests.trees.growing import Scripted, calls, forks, grow, roots, shape, tokens, wandering
+from tests.kit.scripted import Phase, RolloutOptions, parts_of
+from tests.trees.helpers import Scripted, calls, forks, grow, roots, shape, tokens, wandering
 from verl_agentic import Context, Setup
 from verl_agentic.learn.stages import apply_shapers, assign_advantages
 

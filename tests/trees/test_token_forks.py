@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.scripted import Phase, RolloutOptions, byte_chat
-from tests.trees.growing import ANSWER, CALL, Scripted, calls, forks, grow, roots, tokens
+from tests.kit.scripted import Phase, RolloutOptions, byte_chat
+from tests.trees.helpers import ANSWER, CALL, Scripted, calls, forks, grow, roots, tokens
 from verl_agentic import InfrastructureError
 from verl_agentic_methods.tool_managers.tags import Tags
 

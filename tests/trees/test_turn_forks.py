@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tests.scripted import byte_chat
-from tests.trees.growing import Scripted, Stated, calls, forks, grow, roots, turn_ends, wandering
+from tests.kit.scripted import byte_chat
+from tests.trees.helpers import Scripted, Stated, calls, forks, grow, roots, turn_ends, wandering
 from verl_agentic import Context, Segment, Setup, Turn
 from verl_agentic_methods.trees.aepo import Aepo
 from verl_agentic_methods.trees.arpo import Arpo

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, adder
-from tests.scripted import TASK, in_order, parts_of, play
+from tests.kit.mocks import ADD, ANSWER, adder
+from tests.kit.scripted import TASK, in_order, parts_of, play
 from verl_agentic import InputError, StopReason, import_file
 
 SOURCE = """

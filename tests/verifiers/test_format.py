@@ -1,7 +1,7 @@
 import pytest
 
-from tests.rollout.kit import ADD, ANSWER, World, adder
-from tests.scripted import in_order, parts_of, play
+from tests.kit.mocks import ADD, ANSWER, World, adder
+from tests.kit.scripted import in_order, parts_of, play
 from verl_agentic import InputError
 
 THOUGHT = "<think>So.</think>"

@@ -5,7 +5,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from tests.verifiers.kit import score
+from tests.kit.stages import score
 from verl_agentic import InfrastructureError
 from verl_agentic_methods.verifiers.math import Math
 

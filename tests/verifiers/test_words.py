@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.scripted import in_order, play
-from tests.verifiers.kit import score
+from tests.kit.scripted import in_order, play
+from tests.kit.stages import score
 from verl_agentic import InputError, Task
 from verl_agentic_methods.verifiers.exact_match import ExactMatch
 from verl_agentic_methods.verifiers.f1 import F1

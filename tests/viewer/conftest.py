@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scripted import byte_chat, grow_groups
+from tests.kit.scripted import byte_chat, grow_groups
 from tests.viewer.pages import MARKUP
 from verl_agentic import Context, Strategy, Task, Tool
 from verl_agentic.runs.folder import RunFolder

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.scripted import TASK, byte_chat
+from tests.kit.scripted import TASK, byte_chat
 from verl_agentic import Episode, Group, Segment, Turn
 from verl_agentic.cli.main import main
 from verl_agentic.viewer import run as reading

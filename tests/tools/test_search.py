@@ -4,8 +4,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.rollout.kit import ANSWER, statuses, texts
-from tests.scripted import in_order, parts_of, play
+from tests.kit.mocks import ANSWER
+from tests.kit.reading import statuses, texts
+from tests.kit.scripted import in_order, parts_of, play
 from verl_agentic import InputError, StopReason
 
 DOCUMENTS = [("Paris", "The capital of France."), ("Oslo", "The capital of Norway."), ("Fjord", "Norway has many.")]

@@ -1,12 +1,22 @@
-"""Mock plugins, and ways to look at an episode's tokens."""
+"""Mock tools, strategies, verifiers, guides and side models."""
 
 import json
 from collections.abc import Callable
 from typing import Any
 
-from tests.scripted import byte_chat
-from verl_agentic import Need, Result, Strategy, Tool, ToolSession, ToolSpec, TypedFunction, Verifier
-from verl_agentic.rollout.runner import Phase, RolloutOptions
+from verl_agentic import (
+    Guide,
+    InfrastructureError,
+    Need,
+    Result,
+    SideModel,
+    Strategy,
+    Tool,
+    ToolSession,
+    ToolSpec,
+    TypedFunction,
+    Verifier,
+)
 
 ANSWER = "<answer>5</answer>"
 ADD = '<add>{"a": 1, "b": 1}</add>'
@@ -117,35 +127,38 @@ class Scoring(Verifier):
         return self.function(episode)
 
 
-def limits(response=2048, context=4096, size=1):
-    return RolloutOptions(response, context, Phase(size), Phase(size, temperature=0.0))
-
-
 def hermes(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
-def response(turns):
-    """Each response token as (id, mask, log-probability)."""
-    return [
-        (token, int(segment.kind == "action"), segment.logprobs[index] if segment.kind == "action" else 0.0)
-        for turn in turns
-        for segment in turn.segments
-        for index, token in enumerate(segment.ids)
-    ]
+class Teacher(SideModel):
+    reply: Callable[..., Any]
+    asked: Any
+
+    async def chat(self, messages, *, max_tokens, temperature=0, seed=0):
+        self.asked.append(messages[-1]["content"])
+        return self.reply(messages[-1]["content"])
+
+    async def choose(self, messages, options):
+        chosen = self.reply(messages[-1]["content"])
+        return [float(option == chosen) for option in options]
 
 
-def row_ids(turns):
-    return [*turns[0].prompt.ids, *(token for token, _, _ in response(turns))]
+def teacher(*replies):
+    """It gives these replies in turn and then the last again, or what one function makes of each request."""
+    waiting = list(replies)
+    reply = replies[0] if callable(replies[0]) else lambda _: waiting.pop(0) if waiting[1:] else waiting[0]
+    return Teacher(path="scripted", reply=reply, asked=[])
 
 
-def masked_text(turns, mask, chat=None):
-    return (chat or byte_chat()).decode([token for token, own, _ in response(turns) if own == mask])
+def down(request):
+    raise InfrastructureError("it is down")
 
 
-def statuses(episode):
-    return [result.status for turn in episode.turns for result in turn.results]
+class Noting(Guide):
+    name = "notes"
 
+    notes: list[str]
 
-def texts(episode):
-    return [result.text for turn in episode.turns for result in turn.results]
+    async def note(self, episode, tree):
+        return self.notes[len(episode.turns)]

@@ -5,7 +5,7 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.scripted import byte_chat
+from tests.kit.scripted import byte_chat
 
 TOOL_TEMPLATE = (
     "{% if tools %}<|im_start|>system:{{ tools[0].function.name }}<|im_end|>:{% endif %}"
@@ -15,7 +15,7 @@ TOOL_TEMPLATE = (
 )
 
 
-def adder(text, rng=None):
+def adding(text, rng=None):
     if result := re.search(r"<result>(\d+)", text):
         return f"<answer>{result[1].replace('8', '9')}</answer>"
     return "<calculator>{}</calculator>".format(re.search(r"\d\+\d", text)[0])
@@ -43,12 +43,12 @@ class FakeServer(ThreadingHTTPServer):
         text = byte_chat().decode([token + self.token_shift for token in request["prompt"]])
         if request.get("echo"):
             return {"text": f"{text}!", "token_ids": [0], "finish_reason": "length"}
-        return {"text": "", "token_ids": byte_chat().encode(adder(text)), "finish_reason": "stop"}
+        return {"text": "", "token_ids": byte_chat().encode(adding(text)), "finish_reason": "stop"}
 
     def chat(self, request):
         last = request["messages"][-1]
         if "tools" not in request:
-            message = {"content": adder(last["content"]) + " I expect <result>0</result>"}
+            message = {"content": adding(last["content"]) + " I expect <result>0</result>"}
         elif last["role"] == "tool":
             message = {"content": last["content"]}
         else:

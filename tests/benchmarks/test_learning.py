@@ -10,8 +10,8 @@ import pytest
 
 from benchmarks.learning import __main__ as learning
 from benchmarks.learning import capitals, doors, warm_up
-from tests.scripted import ScriptedGenerator
-from tests.tiny import SMOL, tiny_model
+from tests.kit.scripted import ScriptedGenerator
+from tests.kit.tiny import SMOL, tiny_model
 from verl_agentic import Context
 from verl_agentic.recipe.load import load_chat, load_recipe, rollout_options
 from verl_agentic.rollout.runner import RolloutRunner

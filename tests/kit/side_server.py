@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from tests.evaluation.servers import FakeServer, Handler
+from tests.kit.policy_server import FakeServer, Handler
 from verl_agentic import SideModel
 
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 from dataclasses import replace
 
-from tests.scripted import ScriptedGenerator, grow_groups
+from tests.kit.scripted import ScriptedGenerator, grow_groups
 from verl_agentic import (
     Episode,
     Group,

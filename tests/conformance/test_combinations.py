@@ -12,7 +12,7 @@ from functools import cache
 
 import pytest
 
-from tests.scripted import ScriptedGenerator, byte_chat
+from tests.kit.scripted import ScriptedGenerator, byte_chat
 from tests.training.runs import TOY
 from tests.training.switches import HERE, METHOD_FILES, switched_on
 from verl_agentic import Context, InputError, Loss, Need

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 from pathlib import Path
 
-from tests.tiny import tiny_tokenizer
+from tests.kit.tiny import tiny_tokenizer
 from verl_agentic.rollout.chat import Chat
 
 _QWEN_WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]

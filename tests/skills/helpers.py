@@ -1,4 +1,4 @@
-from tests.guidance.kit import Run
+from tests.kit.stages import Run
 
 
 def guided(guide, script, tasks=None, size=2, **keys):

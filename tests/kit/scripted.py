@@ -5,8 +5,12 @@ import functools
 import random
 from dataclasses import replace
 
-from tests.tiny import tiny_tokenizer
-from verl_agentic import Context, Plugin, Task
+from tests.kit.tiny import tiny_tokenizer
+from verl_agentic import (
+    Context,
+    Plugin,
+    Task,
+)
 from verl_agentic.parts import assemble
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample
@@ -14,6 +18,8 @@ from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner
 from verl_agentic.settings import Settings
 
 TASK = Task("t", [{"role": "user", "content": "Go."}], "5")
+RIGHT, WRONG = "<answer>5</answer>", "<answer>0</answer>"
+CALCULATOR = {"tools": [{"name": "calculator"}], "rewards": [{"name": "exact_match"}]}
 
 
 @functools.cache
@@ -80,7 +86,7 @@ def parts_of(**keys):
 def grow_groups(script, tasks=(TASK,), size=1, context=None, options=None, chat=None, **keys):
     """Grows a group for each task. `script` may be a ScriptedGenerator, to look at its requests afterwards."""
     generator = script if hasattr(script, "generate") else ScriptedGenerator(script, chat)
-    options = options or RolloutOptions(2048, 4096, Phase(size), Phase(size, temperature=0.0))
+    options = options or limits(size=size)
 
     async def run():
         async with RolloutRunner(parts_of(**keys), options, generator.chat, generator) as runner:
@@ -94,3 +100,20 @@ def play(script, **keys):
     (group,) = grow_groups(script, **keys)
     (episode,) = group.episodes + group.failed
     return episode
+
+
+def limits(response=2048, context=4096, size=1):
+    return RolloutOptions(response, context, Phase(size), Phase(size, temperature=0.0))
+
+
+def task(name="t", text="Go.", **extra):
+    return Task(name, [{"role": "user", "content": text}], "5", extra=extra)
+
+
+def right_if(*texts):
+    """A policy that answers correctly only when it sees one of these texts."""
+    return lambda text, rng: RIGHT if any(each in text for each in texts) else WRONG
+
+
+def coin(text, rng):
+    return rng.choice([RIGHT, WRONG])

@@ -1,70 +1,19 @@
-"""A scripted side model, and the trainer's stages around scripted rollouts."""
+"""The stages of a step, run on made-up or scripted episodes."""
 
 import asyncio
 import json
-from collections.abc import Callable
-from typing import Any
 
-from tests.rollout.kit import limits
-from tests.scripted import ScriptedGenerator, byte_chat, parts_of
-from verl_agentic import Context, InfrastructureError, SideModel, Task
+import numpy as np
+
+from tests.kit.episodes import group
+from tests.kit.reading import tokens_of
+from tests.kit.scripted import TASK, ScriptedGenerator, byte_chat, limits, parts_of, task
+from verl_agentic import Context, Episode, Group, Task, call_in_thread
 from verl_agentic.learn.collection import Collector
-from verl_agentic.learn.rows import episode_rows
-from verl_agentic.learn.stages import assign_advantages
+from verl_agentic.learn.stages import apply_shapers, assign_advantages
 from verl_agentic.learn.task_order import TaskOrder
 from verl_agentic.rollout.runner import RolloutRunner
 from verl_agentic.runs.state import decode_states, encode_states
-
-RIGHT, WRONG = "<answer>5</answer>", "<answer>0</answer>"
-
-
-class Teacher(SideModel):
-    reply: Callable[..., Any]
-    asked: Any
-
-    async def chat(self, messages, *, max_tokens, temperature=0, seed=0):
-        self.asked.append(messages[-1]["content"])
-        return self.reply(messages[-1]["content"])
-
-    async def choose(self, messages, options):
-        chosen = self.reply(messages[-1]["content"])
-        return [float(option == chosen) for option in options]
-
-
-def teacher(*replies):
-    """It gives these replies in turn and then the last again, or what one function makes of each request."""
-    waiting = list(replies)
-    reply = replies[0] if callable(replies[0]) else lambda _: waiting.pop(0) if waiting[1:] else waiting[0]
-    return Teacher(path="scripted", reply=reply, asked=[])
-
-
-def down(request):
-    raise InfrastructureError("it is down")
-
-
-def task(name="t", text="Go.", **extra):
-    return Task(name, [{"role": "user", "content": text}], "5", extra=extra)
-
-
-def right_if(*texts):
-    """A policy that answers correctly only when it sees one of these texts."""
-    return lambda text, rng: RIGHT if any(each in text for each in texts) else WRONG
-
-
-def coin(text, rng):
-    return rng.choice([RIGHT, WRONG])
-
-
-def sampled_prompt(episode, turn=0):
-    return byte_chat().decode(episode.turns[turn].prompt.ids)
-
-
-def trained_prompts(episode):
-    return [byte_chat().decode(row.ids[: row.prompt_length].tolist()) for row in episode_rows(episode)]
-
-
-def tokens_of(groups):
-    return [[row.ids.tolist() for each in group.episodes for row in episode_rows(each)] for group in groups]
 
 
 class Run:
@@ -115,3 +64,34 @@ def is_grpo(script, **keys):
         advantages = [each.advantages.tolist() for group in groups for each in group.episodes]
         outcomes.append((tokens_of(groups), advantages, len(run.generator.requests)))
     return outcomes[0] == outcomes[1]
+
+
+def by_token(advantage, episodes, context=None):
+    """The advantages of one group's action tokens, one episode after another."""
+    assign_advantages([advantage], [group(*episodes)], context or Context())
+    return np.concatenate([own.advantages for own in episodes])
+
+
+def by_turn(advantage, episodes):
+    """The advantage of each turn's first token."""
+    lengths = np.array([item.action_tokens for own in episodes for item in own.turns])
+    return by_token(advantage, episodes)[lengths.cumsum() - lengths]
+
+
+def shaped(shaper, *groups, context=None):
+    """The first group's rewards, after the shaper has seen them all. A group may be given as its episodes."""
+    groups = [each if isinstance(each, Group) else Group(TASK, each) for each in groups]
+    apply_shapers([shaper], groups, context or Context())
+    return [episode.total_reward for episode in groups[0].counted]
+
+
+def verified(verifier, episode, task):
+    return asyncio.run(call_in_thread(verifier.verify, episode, task))
+
+
+def scores(verifier, task, *answers):
+    return [verified(verifier, Episode("0", answer=answer), task) for answer in answers]
+
+
+def score(verifier, answer, truth):
+    return verified(verifier, Episode("0", answer=answer), Task("t", [], truth))

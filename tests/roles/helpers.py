@@ -1,7 +1,8 @@
 """Scripts that answer by role, and groups that have been through the trainer's stages."""
 
-from tests.scripted import byte_chat, grow_groups, parts_of
-from verl_agentic import Context, Episode, Group, Segment, Task, Turn
+from tests.kit.episodes import turn
+from tests.kit.scripted import grow_groups, parts_of
+from verl_agentic import Context, Episode, Group, Task
 from verl_agentic.learn.stages import assign_advantages, shape_rewards
 
 EXACT = [{"name": "exact_match"}]
@@ -16,27 +17,19 @@ def credited(script, size=1, **keys):
     return groups[0]
 
 
-def prompt_of(turn, chat=None):
-    return (chat or byte_chat()).decode(turn.prompt.ids)
-
-
 def by_turn(episode):
     """Each turn's advantage, which all its tokens must share."""
     values, advantages = [], list(episode.advantages)
-    for turn in episode.turns:
-        (value,) = {advantages.pop(0) for _ in range(turn.action_tokens)}
+    for each in episode.turns:
+        (value,) = {advantages.pop(0) for _ in range(each.action_tokens)}
         values.append(value)
     return values
-
-
-def turn(tokens=2, role="policy", reward=0.0, **signals):
-    return Turn(action=[Segment("action", [0] * tokens, [-1.0] * tokens)], role=role, reward=reward, signals=signals)
 
 
 def group_of(*episodes):
     """From (reward, turns) pairs, where `turns` may be a count."""
     made = [
-        Episode(str(index), [turn() for _ in range(turns)] if isinstance(turns, int) else turns, reward=reward)
+        Episode(str(index), [turn(2) for _ in range(turns)] if isinstance(turns, int) else turns, reward=reward)
         for index, (reward, turns) in enumerate(episodes)
     ]
     return Group(Task("t", []), made)
