@@ -8,11 +8,11 @@ from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.plugin.base import Context, Need, Plugin, Setup, State
 from verl_agentic.plugin.hooks import Register, hookimpl
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
-from verl_agentic.plugin.registry import import_file
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool, ToolSession, ToolSpec
 from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.plugin.typed_function import TypedFunction
+from verl_agentic.plugin.user_files import import_file
 from verl_agentic.rollout.live import LiveEpisode
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.tree import Tree

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from tests.kit.scripted import grow_groups
+from verl_agentic import import_file
 from verl_agentic.data import read_tasks
-from verl_agentic.plugin.registry import import_file
 from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.composing.layers import BUNDLED
 

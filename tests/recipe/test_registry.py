@@ -3,7 +3,7 @@ from importlib import metadata
 
 import pytest
 
-from verl_agentic.errors import InputError
+from verl_agentic import InputError, import_file
 from verl_agentic.installed_verl import verl_folder
 from verl_agentic.plugin.registry import Registry
 
@@ -72,6 +72,8 @@ def test_loading_a_file_twice_is_harmless(project):
     ("source", "message"),
     [
         ("def broken(", "SyntaxError"),
+        ("a = 1\nb = a / 0", "mine.py failed to import at line 2: ZeroDivisionError"),
+        ("import sys\nsys.exit(0)", "at line 2: SystemExit"),
         ("from verl_agentic import Plugin\nclass A(Plugin):\n    name = 'one'", "derive from a kind"),
         ("from verl_agentic import Verifier\nclass A(Verifier):\n    name = 'one'", "must define verify"),
     ],
@@ -79,6 +81,13 @@ def test_loading_a_file_twice_is_harmless(project):
 def test_mistakes_in_a_plugin_file(project, source, message):
     project.write("mine.py", source)
     assert message in project.error("agentic.tools=[]")
+
+
+def test_a_file_may_import_the_modules_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "shop_prices.py").write_text("BOLT = 41")
+    (tmp_path / "shop.py").write_text("from shop_prices import BOLT")
+    assert import_file(tmp_path / "shop.py").BOLT == 41
 
 
 def test_an_unsupported_verl_is_named(monkeypatch):

@@ -215,3 +215,24 @@ def test_a_plugin_that_breaks_its_contract_is_named():
         play(in_order(), agent=Idle())
     with pytest.raises(TrainingError, match="strategy 'growing' returned an episode twice"):
         play(in_order(), strategy=Growing(function=twice))
+
+
+def test_a_tree_gives_plugins_the_policys_tokens_and_limits():
+    trees = []
+
+    async def strategy(tree):
+        trees.append(tree)
+        return [tree.start()]
+
+    keys = {"tools": [adder([])], "tool_manager": {"name": "tags", "placement": "message"}, "max_turn_tokens": 90}
+    first, last = play(
+        in_order(ADD, ANSWER), strategy=Growing(function=strategy), options=limits(300, 900), **keys
+    ).turns
+    (tree,) = trees
+    assert (tree.max_turn_tokens, tree.max_context_tokens, tree.tool_manager.name) == (90, 900, "tags")
+    assert tree.encode("<|im_end|>", special_tokens=True) == [byte_chat().end_ids[0]]
+    assert len(plain := tree.encode("<|im_end|>")) == 10 and tree.decode(plain) == "<|im_end|>"
+    assert tree.prompt(first.context) is first.prompt
+    before, after = tree.reply_frame(first)
+    assert before + first.reply[0]["content"] + after == tree.decode(first.observation.ids)
+    assert tree.reply_frame(last) == []

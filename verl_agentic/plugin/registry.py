@@ -1,11 +1,8 @@
 """Finding plugins: installed packages by entry point, and a recipe's own files."""
 
-import hashlib
 import importlib
-import importlib.util
 import logging
 import pkgutil
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,6 +15,7 @@ import pluggy
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin import hooks
 from verl_agentic.plugin.base import Plugin
+from verl_agentic.plugin.user_files import import_file
 
 KINDS = ("selector", "strategy", "guide", "agent", "tool_manager", "tool", "signal", "reward", "advantage", "loss")
 
@@ -28,26 +26,6 @@ logger = logging.getLogger("verl_agentic")
 class Entry:
     plugin: type[Plugin]
     package: str
-
-
-def import_file(path: str | Path) -> ModuleType:
-    """Imports a Python file, once in a process."""
-    file = Path(path).expanduser().resolve()
-    name = f"verl_agentic_file_{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    if not file.is_file():
-        raise InputError(f"{path}: no such file. {nearest(file.name, (f.name for f in file.parent.glob('*.py')))}")
-    spec = importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
-        raise InputError(f"{path}: not a Python file")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[name]
-        raise InputError(f"{path} failed to import: {type(error).__name__}: {error}") from error
-    return module
 
 
 class Registry:

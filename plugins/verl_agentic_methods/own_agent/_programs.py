@@ -4,16 +4,13 @@ import asyncio
 import inspect
 import os
 import signal
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from verl_agentic import InputError, call_in_thread
-from verl_agentic_methods.tools._support import load_callable
 
 ARGUMENTS = ("question", "messages", "extra", "base_url", "api_key")
 MAX_OUTPUT_BYTES = 2**20
@@ -21,13 +18,6 @@ MAX_OUTPUT_BYTES = 2**20
 
 class CrashError(Exception):
     """The agent raised, or exited with a status other than 0."""
-
-
-def load_function(path: str, name: str) -> Callable[..., Any]:
-    """As a script can, its file may import the modules beside it."""
-    if (folder := str(Path(path).resolve().parent)) not in sys.path:
-        sys.path.append(folder)
-    return load_callable(path, name)
 
 
 def wanted_arguments(function: Callable[..., Any]) -> list[str]:

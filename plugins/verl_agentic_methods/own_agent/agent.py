@@ -13,12 +13,12 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from verl_agentic import Agent, InfrastructureError, LiveEpisode, Need, Setup, StopReason, Tool
 from verl_agentic_methods.own_agent._programs import (
     CrashError,
-    load_function,
     run_command,
     run_function,
     wanted_arguments,
 )
 from verl_agentic_methods.roles._shared import question_in
+from verl_agentic_methods.tools._support import load_callable
 
 
 class OwnAgent(Agent):
@@ -61,7 +61,7 @@ class OwnAgent(Agent):
             if isinstance(plugin, Tool):
                 raise ValueError(f"it brings its own tools, so nothing would call the {plugin}. Set agentic.tools=[]")
         if self.path and self.function:
-            wanted_arguments(load_function(self.path, self.function))
+            wanted_arguments(load_callable(self.path, self.function))
         elif self.path and not Path(self.path).is_file():
             raise ValueError(f"{self.path}: no such file")
         elif not self._command or not shutil.which(self._command[0]):
@@ -93,7 +93,7 @@ class OwnAgent(Agent):
             async with asyncio.timeout(self.timeout):
                 if self.path and self.function:
                     arguments = {**copy.deepcopy(task), "base_url": base_url, "api_key": api_key}
-                    return await run_function(load_function(self.path, self.function), arguments, self.timeout + 1)
+                    return await run_function(load_callable(self.path, self.function), arguments, self.timeout + 1)
                 text = json.dumps(task, default=str) if self.stdin == "json" else question_in(messages)
                 return await run_command(self._command, text, base_url, api_key)
         except TimeoutError:
