@@ -6,7 +6,7 @@ from tests.kit.mocks import down, teacher
 from tests.kit.reading import trained_prompts
 from tests.kit.scripted import RIGHT, WRONG, coin, right_if, task
 from tests.kit.stages import Run, is_grpo
-from verl_agentic_methods.guidance._teacher import paragraph
+from verl_agentic_methods._shared.teacher import paragraph
 from verl_agentic_methods.guidance.inspo import Inspo
 
 TASKS = [task(str(index)) for index in range(4)]

@@ -27,7 +27,7 @@ def test_the_models_text_is_no_template_and_long_values_are_cut(server):
     server.reply = lambda *_: {"Yes": 1}
     judge = Judge(model=server.model, prompt='{rubric} {"a": 1} {answer}', max_chars=32)
     verified(judge, Episode("0", answer="{reference}"), Task("t", [], "secret", extra={"rubric": "a" * 50 + "z" * 50}))
-    assert prompts(server)[0].startswith(f'{"a" * 16}\n[... cut ...]\n{"z" * 16} {{"a": 1}} {{reference}} Reply')
+    assert prompts(server)[0].startswith(f'{"a" * 16} [...] {"z" * 16} {{"a": 1}} {{reference}} Reply')
 
 
 def test_a_transcript_needs_no_reference(server):

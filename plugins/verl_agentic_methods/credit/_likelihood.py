@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from verl_agentic import InputError, Need, Signal, Tree
-from verl_agentic_methods.verifiers._answers import accepted_answers
+from verl_agentic_methods._shared.tasks import accepted_answers
 
 
 class AnswerLikelihood(Signal):

@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from verl_agentic import Array, Context, Episode, Group, LossBatch, discount
-from verl_agentic_methods.credit._turn_clip import TurnClip
-from verl_agentic_methods.credit._turns import Rate, on_every_turn
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.turn_clip import TurnClip
+from verl_agentic_methods._shared.turn_credit import on_every_turn
 from verl_agentic_methods.credit.igpo import GainCredit, GainType, InfoGain
 
 if TYPE_CHECKING:

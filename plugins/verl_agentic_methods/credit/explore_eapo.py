@@ -23,8 +23,9 @@ from verl_agentic import (
     discount,
     standardize,
 )
-from verl_agentic_methods.credit._states import ByState
-from verl_agentic_methods.credit._turns import Rate, is_invalid, turn_rewards
+from verl_agentic_methods._shared.episodes import is_invalid, turn_rewards
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.state_credit import ByState
 
 TURN_REWARDS = "explore_rewards"
 INSTRUCTION = (
@@ -138,6 +139,6 @@ class ExploreEapo(ByState):
             return rewards / (1 + self.eps) if self.norm_by_std else rewards
         return standardize(rewards, scale=self.norm_by_std, eps=self.eps)
 
-    def _key(self, episode: Episode, index: int) -> Hashable:
-        *earlier, state = (ByState._key(self, episode, visit) for visit in range(index + 1))
+    def state_key(self, episode: Episode, index: int) -> Hashable:
+        *earlier, state = (ByState.state_key(self, episode, visit) for visit in range(index + 1))
         return state, earlier.count(state)

@@ -4,8 +4,9 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from verl_agentic import Array, Episode
-from verl_agentic_methods.credit._states import Mode, TwoLevelCredit
-from verl_agentic_methods.credit._turns import by_episode, exact_mean, invalid_turns, on_every_turn
+from verl_agentic_methods._shared.state_credit import Mode, TwoLevelCredit
+from verl_agentic_methods._shared.statistics import exact_mean
+from verl_agentic_methods._shared.turn_credit import by_episode, invalid_turns, on_every_turn
 
 
 class G2po(TwoLevelCredit):

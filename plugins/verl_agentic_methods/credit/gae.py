@@ -2,13 +2,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from verl_agentic import Array, Context, Episode, Group
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.credit._critic import (
     CriticCredit,
     critic_values,
     generalized_advantages,
     whitened,
 )
-from verl_agentic_methods.credit._turns import Rate
 
 
 class Gae(CriticCredit):

@@ -3,10 +3,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from verl_agentic import Array, Episode, Setup, Tool, discount, standardize
+from verl_agentic_methods._shared.episodes import turn_rewards
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.state_credit import StateCredit
+from verl_agentic_methods._shared.statistics import exact_mean
+from verl_agentic_methods._shared.turn_clip import TurnMeanClip
+from verl_agentic_methods._shared.turn_credit import by_episode
 from verl_agentic_methods.credit._critic import generalized_advantages
-from verl_agentic_methods.credit._states import StateCredit
-from verl_agentic_methods.credit._turn_clip import TurnMeanClip
-from verl_agentic_methods.credit._turns import Rate, by_episode, exact_mean, turn_rewards
 
 
 class Gagpo(StateCredit):

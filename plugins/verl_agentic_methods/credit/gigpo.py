@@ -4,8 +4,9 @@ from typing import Literal
 import numpy as np
 
 from verl_agentic import Array, Episode, discount
-from verl_agentic_methods.credit._states import TwoLevelCredit
-from verl_agentic_methods.credit._turns import on_every_turn, turn_rewards
+from verl_agentic_methods._shared.episodes import turn_rewards
+from verl_agentic_methods._shared.state_credit import TwoLevelCredit
+from verl_agentic_methods._shared.turn_credit import on_every_turn
 
 
 class Gigpo(TwoLevelCredit):

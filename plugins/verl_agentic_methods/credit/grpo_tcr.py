@@ -4,8 +4,8 @@ from typing import Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from verl_agentic import Aggregation, Context, Episode, Group, Shaper
+from verl_agentic_methods._shared.episodes import replace_rewards
 from verl_agentic_methods.basic.ppo_clip import PpoClip
-from verl_agentic_methods.credit._turns import replace_rewards
 
 
 class GrpoTcr(Shaper):

@@ -5,8 +5,9 @@ from typing import Literal
 import numpy as np
 
 from verl_agentic import Array, Episode, Tree, discount, standardize
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.turn_credit import TurnCredit
 from verl_agentic_methods.credit._likelihood import AnswerLikelihood
-from verl_agentic_methods.credit._turns import Rate, TurnCredit
 
 INFO_GAIN = "info_gain"
 GainType = Literal["log_prob_diff", "prob_diff"]

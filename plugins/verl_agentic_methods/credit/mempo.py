@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from verl_agentic import Agent, Context, Episode, Group, LiveEpisode, Setup, Tree, Turn, add_to_message, standardize
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit._likelihood import AnswerLikelihood
-from verl_agentic_methods.credit._turns import tokens_overlapping
+from verl_agentic_methods.credit._spans import tokens_overlapping
 
 MEMORY_REWARD = "memory_reward"
 

@@ -5,9 +5,10 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from verl_agentic import Array, Context, Episode, Group, Need, Segment, Setup, SideModel, Signal, TrainedModel
-from verl_agentic_methods.credit._states import Mode
-from verl_agentic_methods.credit._turn_clip import TurnMeanClip
-from verl_agentic_methods.credit._turns import TurnCredit, exact_mean, on_every_turn
+from verl_agentic_methods._shared.state_credit import Mode
+from verl_agentic_methods._shared.statistics import exact_mean
+from verl_agentic_methods._shared.turn_clip import TurnMeanClip
+from verl_agentic_methods._shared.turn_credit import TurnCredit, on_every_turn
 
 STEP_REWARD = "step_reward"
 

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from verl_agentic import Context, Episode, Group, Loss, LossBatch, Need, Signal, Tree, Turn
-from verl_agentic_methods.credit._turns import Rate, tokens_overlapping
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods.credit._spans import tokens_overlapping
 
 if TYPE_CHECKING:
     from torch import Tensor

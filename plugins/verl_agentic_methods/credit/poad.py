@@ -1,8 +1,8 @@
 import numpy as np
 
 from verl_agentic import Array, Episode
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.credit._critic import turn_lengths
-from verl_agentic_methods.credit._turns import Rate
 from verl_agentic_methods.credit.gae import Gae
 
 

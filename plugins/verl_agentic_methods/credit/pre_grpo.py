@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Shaper
-from verl_agentic_methods.credit._turns import is_invalid, replace_rewards
+from verl_agentic_methods._shared.episodes import is_invalid, replace_rewards
 
 
 class PreGrpo(Shaper):

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Advantage, Context, Group, LiveEpisode, Plugin, Selector, State, Strategy, Task, Tree
+from verl_agentic_methods._shared.statistics import exact_mean
 from verl_agentic_methods.basic.flat import Flat
-from verl_agentic_methods.credit._turns import exact_mean
 
 REFERENCE = "pvpo_reference"
 BASELINES = "pvpo_baselines"

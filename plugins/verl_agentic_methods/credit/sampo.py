@@ -3,16 +3,16 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from verl_agentic import Array, Context, Episode, Group, Selector, Setup, Verifier, discount
-from verl_agentic_methods.credit._states import TwoLevelCredit
-from verl_agentic_methods.credit._turn_clip import TurnMeanClip
-from verl_agentic_methods.credit._turns import invalid_turns, on_every_turn, turn_rewards
+from verl_agentic import Array, Context, Episode, Group, Selector, Setup, discount
+from verl_agentic_methods._shared.state_credit import OutcomeWithTurns, TwoLevelCredit
+from verl_agentic_methods._shared.turn_clip import TurnMeanClip
+from verl_agentic_methods._shared.turn_credit import invalid_turns, on_every_turn
 from verl_agentic_methods.selectors.dynamic_sampling import DynamicSampling
 
 ROUNDS = "sampo/rounds"
 
 
-class Sampo(TwoLevelCredit):
+class Sampo(OutcomeWithTurns, TwoLevelCredit):
     """GiGPO's episode and step terms, with a cost for invalid calls."""
 
     name = "sampo"
@@ -21,26 +21,13 @@ class Sampo(TwoLevelCredit):
 
     invalid_penalty: NonNegativeFloat = 0.1
     """What a turn with an invalid call loses, of its episode's reward and of its own return."""
-    outcome_includes_turns: bool = True
-    """Whether the outcome reward already contains the turns' rewards, as the authors' does. If not, they add up."""
-
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
-        if self.outcome_includes_turns and not any(isinstance(plugin, Verifier) for plugin in setup.plugins):
-            raise ValueError("no verifier gives an outcome reward: set its outcome_includes_turns=false")
 
     def credit(self, episodes: Sequence[Episode]) -> Array:
-        rewards = [self._rewards(episode) for episode in episodes]
+        rewards = [self.rewards(episode) for episode in episodes]
         penalties = self.invalid_penalty * invalid_turns(episodes)
         totals = on_every_turn(episodes, [own.sum() for own in rewards]) - penalties
         returns = np.concatenate([discount(own, self.gamma) for own in rewards]) - penalties
         return self.episode_term(totals) + self.step_weight * self.within_states(episodes, returns, self.normalize)
-
-    def _rewards(self, episode: Episode) -> Array:
-        rewards = turn_rewards(episode)
-        if self.outcome_includes_turns:
-            rewards[-1:] -= sum(turn.reward for turn in episode.turns)
-        return rewards
 
 
 class SampoLoss(TurnMeanClip):

@@ -3,6 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from verl_agentic import Array, Context, Episode, Group
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.turn_clip import TurnMeanClip
 from verl_agentic_methods.credit._critic import (
     CriticCredit,
     critic_values,
@@ -10,8 +12,6 @@ from verl_agentic_methods.credit._critic import (
     turn_lengths,
     whitened,
 )
-from verl_agentic_methods.credit._turn_clip import TurnMeanClip
-from verl_agentic_methods.credit._turns import Rate
 
 
 class Steppo(CriticCredit):

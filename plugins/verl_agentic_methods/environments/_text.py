@@ -18,7 +18,8 @@ from verl_agentic import (
     ToolSpec,
     call_in_thread,
 )
-from verl_agentic_methods.tools._support import column, text_of, text_spec
+from verl_agentic_methods._shared.calls import text_of, text_spec
+from verl_agentic_methods._shared.tasks import column
 
 
 class TextEnvironment(Tool):

@@ -5,8 +5,8 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from verl_agentic import CallError, Setup, Task
+from verl_agentic_methods._shared.loading import load_callable, require_extra
 from verl_agentic_methods.environments._text import TextEnvironment
-from verl_agentic_methods.tools._support import load_callable, require_extra
 
 
 class Gym(TextEnvironment):

@@ -4,8 +4,9 @@ import json
 from pydantic import PositiveFloat
 
 from verl_agentic import Episode, InfrastructureError, InputError, Setup, Task, Verifier
+from verl_agentic_methods._shared.loading import require_extra
+from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed
-from verl_agentic_methods.tools._support import column, require_extra
 
 _SCORER = """
 import functools, json, reasoning_gym

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from verl_agentic_methods.tools._support import require_extra
+from verl_agentic_methods._shared.loading import require_extra
 
 
 def make_rows(name: str, size: int, seed: int, config: dict[str, Any]) -> Iterator[dict[str, Any]]:

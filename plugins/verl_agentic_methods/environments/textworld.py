@@ -14,8 +14,9 @@ from typing import Any
 from pydantic import PositiveFloat
 
 from verl_agentic import CallError, InputError, Setup, Task
+from verl_agentic_methods._shared.loading import require_extra
+from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.environments._text import TextEnvironment
-from verl_agentic_methods.tools._support import column, require_extra
 
 _COMMAND = re.compile(r"[a-z0-9' -]{1,150}")
 _ONE_THREAD = threading.Lock()

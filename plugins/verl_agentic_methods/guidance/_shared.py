@@ -1,28 +1,12 @@
 """What these methods have in common."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from verl_agentic import Episode, InputError, LiveEpisode, Strategy, Task, Tree
-from verl_agentic_methods.basic.flat import Flat
-from verl_agentic_methods.tools._support import column
-
-
-class Rescue(Strategy):
-    """A strategy that steps in after another one's episodes have failed."""
-
-    inner: Strategy = Flat()
-    """Grows the group."""
-
-    async def grow_unguided(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        return await tree.finish(await self.inner.grow(tree, size))
-
-
-def counted(grown: Iterable[LiveEpisode]) -> list[Episode]:
-    """Those that speak for the policy, which one that the infrastructure failed doesn't."""
-    return [live.episode for live in grown if live.episode.counted]
+from verl_agentic import InputError, Task
+from verl_agentic_methods._shared.tasks import column
 
 
 def numbered(lines: Sequence[str]) -> str:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Group, LiveEpisode, LossBatch, State, Tree, importance_ratio
+from verl_agentic_methods._shared.strategies import Wrapper, counted
 from verl_agentic_methods.basic.ppo_clip import PpoClip
-from verl_agentic_methods.guidance._shared import Rescue, counted, numbered, reference_actions
+from verl_agentic_methods.guidance._shared import numbered, reference_actions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("verl_agentic")
 
 
-class ActGuide(Rescue):
+class ActGuide(Wrapper):
     """Grows a group that failed throughout again, showing the fewest reference actions that bring a success.
 
     The new episodes are trained without the hint. Their label `guided` is how many actions they saw.
@@ -48,7 +49,7 @@ class ActGuide(Rescue):
 
     async def grow(self, tree: Tree, size: int) -> Sequence[LiveEpisode]:
         actions = reference_actions(tree.task, self.column)
-        unguided = await self.grow_unguided(tree, size)
+        unguided = await self.grow_inner(tree, size)
         scores = [episode.accuracy for episode in counted(unguided)]
         if not scores or max(scores) > self.hard_threshold:
             return unguided

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, InfrastructureError, LiveEpisode, Need, SideModel, State, Task, Tree
-from verl_agentic_methods.guidance._shared import Rescue, counted
-from verl_agentic_methods.guidance._teacher import TEACHER, ask, shortened, story
-from verl_agentic_methods.losses._episodes import EpisodeLoss, Episodes
-from verl_agentic_methods.tools._support import column
+from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.strategies import Wrapper, counted
+from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.teacher import ask, story
+from verl_agentic_methods._shared.text import shortened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,7 +30,7 @@ It will try again from the start. Write it brief guidance: a plan, what the erro
 Don't give the final answer."""
 
 
-class AgentRlvr(Rescue):
+class AgentRlvr(Wrapper):
     """A teacher reads failed episodes and writes guidance. The retries with it join the group, on top of `rollout.n`.
 
     A retry has the labels `guided` and `retry_of`.
@@ -38,7 +40,7 @@ class AgentRlvr(Rescue):
     paper = "arXiv 2506.11425"
     evidence = "abstract"
 
-    teacher: SideModel = TEACHER
+    teacher: SideModel = SMALL_CHAT_MODEL
     """Writes the guidance."""
     max_tokens: PositiveInt = 128
     """The most tokens of one guidance."""
@@ -54,7 +56,7 @@ class AgentRlvr(Rescue):
     """Trains the retries under the prompt without the guidance."""
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        first = await self.grow_unguided(tree, size)
+        first = await self.grow_inner(tree, size)
         failed = [episode for episode in counted(first) if episode.accuracy < self.success_threshold]
         if self.only_if_all_fail and len(failed) < len(counted(first)):
             return first

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, LiveEpisode, Selector, Setup, SideModel, State, Task, Tree, Turn
-from verl_agentic_methods.guidance._shared import Rescue, counted, numbered, reference_actions
-from verl_agentic_methods.guidance._teacher import ask, request_of, shortened
-from verl_agentic_methods.tools._support import column
+from verl_agentic_methods._shared.strategies import Wrapper, counted
+from verl_agentic_methods._shared.tasks import column, last_user_message
+from verl_agentic_methods._shared.teacher import ask
+from verl_agentic_methods._shared.text import shortened
+from verl_agentic_methods.guidance._shared import numbered, reference_actions
 
 CACHE = "bepa_cache"
 
@@ -72,7 +74,7 @@ class BepaCache(Selector):
         return replace(group, episodes=[deepcopy(entry) if episode is out else episode for episode in own])
 
 
-class BepaSeeds(Rescue):
+class BepaSeeds(Wrapper):
     """The first time that a task with nothing in the cache fails throughout, the policy re-enacts an expert's plan."""
 
     name = "bepa"
@@ -102,7 +104,7 @@ class BepaSeeds(Rescue):
                 raise ValueError(f"its success_threshold must equal the selector's, {other.success_threshold:g}")
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        grown = await self.grow_unguided(tree, size)
+        grown = await self.grow_inner(tree, size)
         scores = [episode.accuracy for episode in counted(grown)]
         seeded = tree.task.id in tree.context.state(self).get("seeded", {})
         if seeded or not scores or max(scores) >= self.success_threshold or not self.seed_attempts:
@@ -123,7 +125,7 @@ class BepaSeeds(Rescue):
         trace = numbered(reference_actions(task, self.trace_column))
         if not trace or self.planner is None:
             return trace
-        request = REQUEST.format(task=shortened(request_of(task.prompt), 2000), trace=shortened(trace, 6000))
+        request = REQUEST.format(task=shortened(last_user_message(task.prompt), 2000), trace=shortened(trace, 6000))
         return await ask(self.planner, request, self.max_tokens) or trace
 
 

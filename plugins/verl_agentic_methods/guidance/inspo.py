@@ -6,7 +6,8 @@ from typing import TypedDict
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Guide, Message, SideModel, State, Tree, add_to_message
-from verl_agentic_methods.guidance._teacher import TEACHER, ask, consult, propose, story
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.teacher import ask, consult, propose, story
 
 REFLECT = """An agent had this instruction: {instruction}
 
@@ -42,7 +43,7 @@ class Inspo(Guide):
 
     instruction: str = "Work out what the task needs, use the tools where they help, and check before you answer."
     """The one that the population starts from."""
-    optimizer: SideModel = TEACHER
+    optimizer: SideModel = SMALL_CHAT_MODEL
     """Reviews failures and writes instructions."""
     max_tokens: PositiveInt = 96
     """The most tokens of a review or an instruction."""

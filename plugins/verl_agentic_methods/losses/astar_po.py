@@ -21,7 +21,7 @@ from verl_agentic import (
     Task,
     Tree,
 )
-from verl_agentic_methods.losses._episodes import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
 
 if TYPE_CHECKING:
     from torch import Tensor

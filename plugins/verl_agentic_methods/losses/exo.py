@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import PositiveFloat
 
 from verl_agentic import Need, Setup
-from verl_agentic_methods.losses._episodes import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
 
 if TYPE_CHECKING:
     from torch import Tensor

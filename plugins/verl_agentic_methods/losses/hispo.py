@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from verl_agentic import Loss, LossBatch, Need, clipped_loss, importance_ratio
-from verl_agentic_methods.losses._episodes import episode_sums
+from verl_agentic_methods._shared.episode_loss import episode_sums
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,14 +11,14 @@ from typing import Literal, Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from verl_agentic import Agent, InfrastructureError, LiveEpisode, Need, Setup, StopReason, Tool
+from verl_agentic_methods._shared.loading import load_callable
+from verl_agentic_methods._shared.tasks import last_user_message
 from verl_agentic_methods.own_agent._programs import (
     CrashError,
     run_command,
     run_function,
     wanted_arguments,
 )
-from verl_agentic_methods.roles._shared import question_in
-from verl_agentic_methods.tools._support import load_callable
 
 
 class OwnAgent(Agent):
@@ -88,13 +88,13 @@ class OwnAgent(Agent):
 
     async def _run(self, live: LiveEpisode, base_url: str, api_key: str) -> str | None:
         messages = await live.opening()
-        task = {"question": question_in(messages), "messages": messages, "extra": dict(live.tree.task.extra)}
+        task = {"question": last_user_message(messages), "messages": messages, "extra": dict(live.tree.task.extra)}
         try:
             async with asyncio.timeout(self.timeout):
                 if self.path and self.function:
                     arguments = {**copy.deepcopy(task), "base_url": base_url, "api_key": api_key}
                     return await run_function(load_callable(self.path, self.function), arguments, self.timeout + 1)
-                text = json.dumps(task, default=str) if self.stdin == "json" else question_in(messages)
+                text = json.dumps(task, default=str) if self.stdin == "json" else last_user_message(messages)
                 return await run_command(self._command, text, base_url, api_key)
         except TimeoutError:
             raise CrashError(f"timed out after {self.timeout:g} s") from None

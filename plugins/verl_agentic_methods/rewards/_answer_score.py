@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from verl_agentic import Context, Episode, Group, Setup, Shaper, Verifier
-from verl_agentic_methods.credit._turns import replace_rewards
+from verl_agentic_methods._shared.episodes import replace_rewards
 
 
 class AroundAnswer(Shaper):

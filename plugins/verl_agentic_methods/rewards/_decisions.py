@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from verl_agentic import InputError, Task, add_to_message
-from verl_agentic_methods.tools._support import column
-from verl_agentic_methods.verifiers._judging import as_text
+from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.text import as_text
 
 TRAJECTORY = "trajectory"
 

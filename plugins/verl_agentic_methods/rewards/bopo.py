@@ -19,10 +19,11 @@ from verl_agentic import (
     Task,
     Tree,
 )
+from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.statistics import exact_mean
+from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.basic.flat import Flat
-from verl_agentic_methods.credit._turns import exact_mean, replace_rewards
 from verl_agentic_methods.rewards.bopo_router import COST, LARGE, PAPER, ROUTE, SMALL
-from verl_agentic_methods.tools._support import column
 
 PROFILE = "bopo_profile"
 REFERENCE = "reference_reward"

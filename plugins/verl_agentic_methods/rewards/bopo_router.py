@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pydantic import NonNegativeFloat, PositiveInt
 
 from verl_agentic import Agent, LiveEpisode, Message, Setup, SideModel, StopReason, Tool, ToolManager, Turn
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL, shortened
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.text import shortened
 
 PAPER = "arXiv 2602.21227"
 COST = "cost"

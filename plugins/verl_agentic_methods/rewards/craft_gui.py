@@ -5,8 +5,8 @@ from itertools import pairwise
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from verl_agentic import Context, Episode, InputError, Selector, SideModel, Task, Verifier
-from verl_agentic_methods.tools._support import column
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.verifiers.action_match import ActionMatch, reference_actions
 from verl_agentic_methods.verifiers.format import Format
 from verl_agentic_methods.verifiers.judge import Judge

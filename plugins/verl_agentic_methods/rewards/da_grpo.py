@@ -21,9 +21,11 @@ from verl_agentic import (
     Verifier,
     add_to_message,
 )
-from verl_agentic_methods.credit._turns import replace_rewards
+from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import question_of
+from verl_agentic_methods._shared.text import as_text
 from verl_agentic_methods.rewards._decisions import decision_points, expert_steps, read_decision
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL, as_text, question_of
 
 PAPER = "github.com/zfkarl/Orchestra-o1"
 MAX_OUTPUT_CHARS = 3000

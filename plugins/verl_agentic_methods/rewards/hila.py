@@ -23,8 +23,8 @@ from verl_agentic import (
     importance_ratio,
     standardize,
 )
-from verl_agentic_methods.credit._turns import replace_rewards
-from verl_agentic_methods.losses._episodes import EpisodeLoss, Episodes, episode_sums
+from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes, episode_sums
+from verl_agentic_methods._shared.episodes import replace_rewards
 from verl_agentic_methods.rewards.hila_team import ACTION, EXPERT, PAPER
 
 if TYPE_CHECKING:

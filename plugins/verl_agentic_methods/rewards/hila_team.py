@@ -19,8 +19,10 @@ from verl_agentic import (
     Tree,
     add_to_message,
 )
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import question_of
+from verl_agentic_methods._shared.text import shortened
 from verl_agentic_methods.basic.react import React
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL, question_of, shortened
 
 PAPER = "github.com/USC-Melady/HILA"
 PROPOSALS, DECISION, ACTION = "proposals", "decision", "action"

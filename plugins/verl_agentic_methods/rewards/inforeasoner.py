@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Setup, Shaper, SideModel, Signal, Task, Tree
-from verl_agentic_methods.credit._turns import replace_rewards
-from verl_agentic_methods.verifiers._answers import accepted_answers, words
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL, question_of, shortened
+from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import accepted_answers, question_of
+from verl_agentic_methods._shared.text import shortened, words
 
 PAPER = "arXiv 2602.00845"
 INFO_GAIN = "info_gain"

@@ -20,9 +20,9 @@ from verl_agentic import (
     call_in_thread,
     run_sync,
 )
-from verl_agentic_methods.credit._turns import replace_rewards
-from verl_agentic_methods.tools._support import load_callable
-from verl_agentic_methods.verifiers._judging import fill, placeholders, transcript_of
+from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.judging import fill, placeholders, transcript_of
+from verl_agentic_methods._shared.loading import load_callable
 
 PROMPT = (
     "Task: {question}\n\nAttempt A:\n{first}\n\nAttempt B:\n{second}\n\nWhich attempt is better? Reply with A or B."

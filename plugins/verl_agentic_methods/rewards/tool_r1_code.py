@@ -24,10 +24,10 @@ from verl_agentic import (
     ToolSession,
     ToolSpec,
 )
+from verl_agentic_methods._shared.arguments import read_json
+from verl_agentic_methods._shared.calls import text_of, text_spec
 from verl_agentic_methods.rewards import _r1_guest
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed
-from verl_agentic_methods.tool_managers._arguments import read_json
-from verl_agentic_methods.tools._support import text_of, text_spec
 from verl_agentic_methods.tools.python import RESTARTED, without_addresses
 
 PAPER = "arXiv 2509.12867"

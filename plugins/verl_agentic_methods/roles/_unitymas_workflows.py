@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from verl_agentic import Call, InputError, Setup, Tool, Turn
+from verl_agentic_methods._shared.arguments import main_argument
 from verl_agentic_methods.roles.workflow import CUT_OFF, Team, Workflow
-from verl_agentic_methods.tool_managers._arguments import main_argument
 
 FORMAT, PASS_RATE, SCORE, STOPS = "format", "pass_rate", "score", "stops"
 

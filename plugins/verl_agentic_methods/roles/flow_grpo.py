@@ -19,9 +19,10 @@ from verl_agentic import (
     Turn,
     add_to_message,
 )
-from verl_agentic_methods.roles._shared import like_verl, question_in
-from verl_agentic_methods.tool_managers._arguments import main_argument, read_body
-from verl_agentic_methods.tools._support import unfenced
+from verl_agentic_methods._shared.arguments import main_argument, read_body
+from verl_agentic_methods._shared.statistics import standardize_like_verl
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.text import unfenced
 
 PAPER = "arXiv 2510.05592"
 
@@ -52,7 +53,7 @@ class AgentFlow(Agent):
         plan = await live.generate(add_to_message(context, "user", _memory(turns)), "planner", cut_off_ends=False)
         if live.done:
             return
-        task = f"Task: {question_in(opening)}"
+        task = f"Task: {last_user_message(opening)}"
         await live.call_tools([await self._command(live, task, plan)])
         known = f"{task}\n\n{_memory(turns)}"
         if not live.done and (len(turns) >= min(self.max_turns, live.tree.max_turns) or await self._suffices(known)):
@@ -120,6 +121,7 @@ class FlowGrpo(Advantage):
         for group in groups:
             rows = [episode for episode in group.counted for _ in episode.turns]
             rows = rows if self.stats_over == "turns" else list(dict.fromkeys(rows))
-            values = like_verl([episode.total_reward for episode in rows], self.norm_by_std, self.eps)
+            rewards = [episode.total_reward for episode in rows]
+            values = standardize_like_verl(rewards, scale=self.norm_by_std, eps=self.eps)
             for episode, value in zip(rows, values, strict=True):
                 episode.advantages = value

@@ -19,8 +19,10 @@ from verl_agentic import (
     ToolSpec,
     add_to_message,
 )
-from verl_agentic_methods.roles._shared import like_verl, question_in, refuse_environments
-from verl_agentic_methods.tools._support import text_of, text_spec
+from verl_agentic_methods._shared.calls import text_of, text_spec
+from verl_agentic_methods._shared.statistics import standardize_like_verl
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods.roles._shared import refuse_environments
 
 PAPER = "arXiv 2510.04678"
 VALID_CALLS = "valid_tool_calls"
@@ -64,7 +66,7 @@ class PlannerAndWorkers(Agent):
     async def _delegate(self, planner: LiveEpisode, spec: ToolSpec, call: Call) -> Result:
         subtask = text_of(call, spec)
         if self.recap:
-            subtask += f"\n\nIt is part of this task: {question_in(planner.tree.task.prompt)}"
+            subtask += f"\n\nIt is part of this task: {last_user_message(planner.tree.task.prompt)}"
         prompt = _briefed([{"role": "user", "content": subtask}], self.worker_prompt)
         worker = await planner.delegate("worker", prompt, {"planner": planner.episode.id})
         report = worker.turns[-1].speech.strip() if worker.answer is None else worker.answer
@@ -140,7 +142,8 @@ class Matpo(Advantage):
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for teams in map(_teams, groups):
-            values = like_verl([planner.total_reward for planner in teams], self.norm_by_std, self.eps)
+            rewards = [planner.total_reward for planner in teams]
+            values = standardize_like_verl(rewards, scale=self.norm_by_std, eps=self.eps)
             for (planner, workers), value in zip(teams.items(), values, strict=True):
                 for episode in (planner, *workers):
                     episode.advantages = value

@@ -7,11 +7,11 @@ from copy import deepcopy
 from pydantic import PositiveInt, PrivateAttr
 
 from verl_agentic import Context, Episode, Guide, Message, Setup, SideModel, State, Task, add_to_message
-from verl_agentic_methods.guidance._teacher import propose
+from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.teacher import propose
 from verl_agentic_methods.skills._bank import Bank, Skill
 from verl_agentic_methods.skills._bank_file import read_bank
 from verl_agentic_methods.skills._retriever import Retriever
-from verl_agentic_methods.tools._support import column
 
 logger = logging.getLogger("verl_agentic")
 

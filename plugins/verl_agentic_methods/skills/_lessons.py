@@ -5,7 +5,9 @@ import json
 from collections import Counter
 
 from verl_agentic import Call, Episode, SideModel, Task
-from verl_agentic_methods.guidance._teacher import ask, paragraph, request_of, shortened, story
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.teacher import ask, paragraph, story
+from verl_agentic_methods._shared.text import shortened
 
 STRATEGIES = {
     "principle": "the general principle that made it succeed",
@@ -37,7 +39,7 @@ def by_rules(task: Task, episode: Episode, succeeded: bool) -> dict[str, str]:
         lessons["principle"] = f"Such tasks can be solved with {tools}."
         if worked:
             lessons["method"] = f"This order of calls worked: {', '.join(call.name for call in worked)}."
-            lessons["example"] = f"For '{_brief(request_of(task.prompt))}': {'; '.join(map(_written, worked))}."
+            lessons["example"] = f"For '{_brief(last_user_message(task.prompt))}': {'; '.join(map(_written, worked))}."
     else:
         for call, result in [pair for pair in outcomes if pair[1].status != "ok"][:1]:
             lessons["mistake"] = f"The call {_written(call)} failed: {_brief(result.text)}"

@@ -5,8 +5,9 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Message, SideModel, State, Tree
-from verl_agentic_methods.credit._turns import Rate
-from verl_agentic_methods.guidance._teacher import TEACHER, ask, consult, paragraph, request_of, story
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL, Rate
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.teacher import ask, consult, paragraph, story
 from verl_agentic_methods.skills import _graph as graph
 from verl_agentic_methods.skills._bank import Bank, Skill
 from verl_agentic_methods.skills._guide import SkillGuide, count
@@ -32,7 +33,7 @@ class SkillGraph(SkillGuide):
     paper = "arXiv 2605.12039"
     evidence = "abstract"
 
-    teacher: SideModel = TEACHER
+    teacher: SideModel = SMALL_CHAT_MODEL
     """Writes, links and splits skills."""
     seed_k: PositiveInt = 3
     """From how many of the skills most like the task a lookup starts."""
@@ -61,7 +62,7 @@ class SkillGraph(SkillGuide):
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         bank = self.snapshot(tree.context)
-        seeds = await self.retriever.nearest(request_of(messages), _nodes(bank), self.seed_k)
+        seeds = await self.retriever.nearest(last_user_message(messages), _nodes(bank), self.seed_k)
         chosen = graph.neighbourhood(bank, [seed["id"] for seed in seeds], self.depth)[: self.max_skills]
         ordered = bank.known(graph.in_order(bank, chosen))
         return self.show(messages, episode, {"Skills, in the order to use them": ordered})

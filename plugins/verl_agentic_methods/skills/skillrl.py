@@ -6,8 +6,10 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Message, Setup, Shaper, SideModel, State, Tree
-from verl_agentic_methods.credit._turns import is_invalid
-from verl_agentic_methods.guidance._teacher import TEACHER, consult, request_of, story
+from verl_agentic_methods._shared.episodes import is_invalid
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.teacher import consult, story
 from verl_agentic_methods.skills._guide import SkillGuide
 
 MISTAKES_SHOWN = 5
@@ -21,7 +23,7 @@ class SkillRl(SkillGuide):
     paper = "arXiv 2602.08234"
     evidence = "code"
 
-    teacher: SideModel = TEACHER
+    teacher: SideModel = SMALL_CHAT_MODEL
     """Writes new skills."""
     retrieval_mode: Literal["template", "embedding"] = "template"
     """`template` shows every learned skill and then the first of the file's, and `embedding` the most similar."""
@@ -49,7 +51,7 @@ class SkillRl(SkillGuide):
             general = learned + initial[: max(0, self.top_k - len(learned))]
             own = own[: self.task_top_k]
         else:
-            task, own_count = request_of(messages), self.top_k if self.task_top_k is None else self.task_top_k
+            task, own_count = last_user_message(messages), self.top_k if self.task_top_k is None else self.task_top_k
             general = await self.retriever.nearest(task, general, self.top_k)
             own = await self.retriever.nearest(task, own, own_count)
         mistakes = bank.of("mistake", None)[:MISTAKES_SHOWN]

@@ -4,8 +4,10 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from verl_agentic import Array, Episode, discount, standardize
-from verl_agentic_methods.credit._states import Mode, StateCredit
-from verl_agentic_methods.credit._turns import Rate, on_every_turn, turn_rewards
+from verl_agentic_methods._shared.episodes import turn_rewards
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.state_credit import Mode, StateCredit
+from verl_agentic_methods._shared.turn_credit import on_every_turn
 from verl_agentic_methods.skills._retriever import alike
 from verl_agentic_methods.skills.slea_rl import SleaLibrary
 
@@ -38,7 +40,7 @@ class SleaCredit(StateCredit):
 
     def _by_state(self, episodes: Sequence[Episode]) -> list[list[int]]:
         groups: dict[Hashable, list[int]] = {}
-        keys = (self._key(episode, index) for episode in episodes for index in range(len(episode.turns)))
+        keys = (self.state_key(episode, index) for episode in episodes for index in range(len(episode.turns)))
         for position, key in enumerate(keys):
             if self.enable_similarity:
                 key = next((first for first in groups if self._alike(key, first)), key)

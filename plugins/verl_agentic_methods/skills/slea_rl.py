@@ -4,7 +4,8 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Message, SideModel, State, Tree
-from verl_agentic_methods.guidance._teacher import consult, request_of
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.teacher import consult
 from verl_agentic_methods.skills._bank import Bank, Skill
 from verl_agentic_methods.skills._guide import SkillGuide, listed
 from verl_agentic_methods.skills._lessons import WARNINGS, by_model, by_rules
@@ -46,7 +47,7 @@ class SleaLibrary(SkillGuide):
     """The least accuracy of an episode that gives strategies. The others give warnings."""
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
-        episode.labels["lessons"] = [await self._look_up(request_of(messages), tree)]
+        episode.labels["lessons"] = [await self._look_up(last_user_message(messages), tree)]
         return messages
 
     async def note(self, episode: Episode, tree: Tree) -> str:
@@ -116,9 +117,9 @@ class SleaLibrary(SkillGuide):
 
 def _observation(episode: Episode, turn: int) -> str:
     if turn == 0:
-        return request_of(episode.turns[0].context or [])
+        return last_user_message(episode.turns[0].context or [])
     before = episode.turns[turn - 1]
-    reply = request_of(before.reply) if isinstance(before.reply, list) else before.reply
+    reply = last_user_message(before.reply) if isinstance(before.reply, list) else before.reply
     return "\n".join(result.text for result in before.results) or reply or before.speech
 
 

@@ -5,8 +5,9 @@ from statistics import fmean
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Message, Setup, SideModel, State, Tree
-from verl_agentic_methods.credit._turns import Rate
-from verl_agentic_methods.guidance._teacher import TEACHER, consult, request_of, story
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL, Rate
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.teacher import consult, story
 from verl_agentic_methods.skills._bank import Bank, Skill
 from verl_agentic_methods.skills._guide import SkillGuide, count
 
@@ -21,7 +22,7 @@ class Slim(SkillGuide):
     paper = "arXiv 2605.10923"
     evidence = "code"
 
-    creator: SideModel = TEACHER
+    creator: SideModel = SMALL_CHAT_MODEL
     """Writes new skills."""
     top_k: NonNegativeInt = 3
     """How many skills of the task's type are shown, beside all general ones."""
@@ -58,7 +59,7 @@ class Slim(SkillGuide):
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         bank = self.snapshot(tree.context)
         own = bank.of("skill", self.type_of(tree.task))
-        own = await self.retriever.nearest(request_of(messages), own, self.top_k, self.tau_embedding)
+        own = await self.retriever.nearest(last_user_message(messages), own, self.top_k, self.tau_embedding)
         return self.show(messages, episode, {"General skills": bank.of("skill", None), "Skills for this task": own})
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:

@@ -19,8 +19,8 @@ from verl_agentic import (
     Tree,
     add_to_message,
 )
-from verl_agentic_methods.credit._turn_clip import aggregate_by_turn, turn_divisors
-from verl_agentic_methods.credit._turns import Rate
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.turn_clip import aggregate_by_turn, turn_divisors
 from verl_agentic_methods.teachers._debate import shared_debate, unless_all_fail
 
 if TYPE_CHECKING:

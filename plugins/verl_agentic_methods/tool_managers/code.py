@@ -3,7 +3,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
-from verl_agentic_methods.tool_managers._arguments import read_body
+from verl_agentic_methods._shared.arguments import read_body
 
 _FENCE = re.compile(r"^[ \t]*+```[ \t]*+([^`\s]*+)[ \t\r]*+$", re.MULTILINE)
 _LAST_FENCE = "\n```\n"

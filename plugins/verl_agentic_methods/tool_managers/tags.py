@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpec, ToolSpecs
-from verl_agentic_methods.tool_managers._arguments import main_argument, read_body
+from verl_agentic_methods._shared.arguments import main_argument, read_body
 
 Tag = Annotated[str, StringConstraints(pattern=r"^[^<>/\s]+$")]
 _ANY_TAG = re.compile(r"<(/?)([^<>/\s]++)>")

@@ -3,7 +3,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
-from verl_agentic_methods.tool_managers._arguments import read_json, read_value
+from verl_agentic_methods._shared.arguments import read_json, read_value
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _BARE_OPENING = re.compile(r'\s*+(?:<\|python_tag\|>\s*+)?(\{)\s*+(?:"type": ?"function",\s*+)?"name"\s*+:')

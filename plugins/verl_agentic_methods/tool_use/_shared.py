@@ -1,33 +1,9 @@
 """What these methods have in common."""
 
-import asyncio
-from collections.abc import Sequence
-from dataclasses import replace
-
-from verl_agentic import Episode, InputError, LiveEpisode, Message, Setup, Strategy, Task, Tree
-from verl_agentic_methods.basic.flat import Flat
+from verl_agentic import Episode, InputError, LiveEpisode, Message, Task, Tree
+from verl_agentic_methods._shared.strategies import Wrapper
 
 TOOL_FREE = "tool_free"
-
-
-class Wrapper(Strategy):
-    """A strategy that leaves a part of the group to another."""
-
-    inner: Strategy = Flat()
-    """Grows the episodes that are free to call tools."""
-
-    async def grow_beside(self, own: Sequence[LiveEpisode], tree: Tree, size: int) -> list[LiveEpisode]:
-        """Finishes `own` while the inner strategy grows `size` more."""
-        if size == 0:
-            return await tree.finish(own)
-        grown, finished = await asyncio.gather(self.inner.grow(tree, size), tree.finish(own))
-        return [*grown, *finished]
-
-    def check_inner(self, setup: Setup, size: int) -> None:
-        try:
-            self.inner.check(replace(setup, group_size=size))
-        except ValueError as error:
-            raise ValueError(f"it leaves {size} of {setup.group_size} episodes to the {self.inner}: {error}") from None
 
 
 class DualPath(Wrapper):

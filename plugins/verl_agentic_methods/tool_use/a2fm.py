@@ -5,8 +5,9 @@ from statistics import fmean
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from verl_agentic import Context, Episode, Group, Guide, LiveEpisode, Message, Setup, Shaper, Tree, add_to_message
+from verl_agentic_methods._shared.strategies import Wrapper
 from verl_agentic_methods.basic.react import React
-from verl_agentic_methods.tool_use._shared import Wrapper, shrink_reward
+from verl_agentic_methods.tool_use._shared import shrink_reward
 
 PAPER = "arXiv 2510.12838"
 MODES = ("instant", "reasoning", "agentic")

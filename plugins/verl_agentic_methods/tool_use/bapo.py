@@ -4,8 +4,8 @@ from statistics import fmean
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from verl_agentic import Context, Episode, Group, Guide, LiveEpisode, Message, Shaper, State, Tree, add_to_message
-from verl_agentic_methods.tool_use._shared import Wrapper
-from verl_agentic_methods.verifiers._answers import words
+from verl_agentic_methods._shared.strategies import Wrapper
+from verl_agentic_methods._shared.text import words
 
 PAPER = "arXiv 2601.11037"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from verl_agentic import InfrastructureError, InputError, Plugin, Setup, Task
-from verl_agentic_methods.tools._support import column
+from verl_agentic_methods._shared.tasks import column
 
 _MAX_VALUE_BYTES = 2**20
 _MAX_RESULT_BYTES = 2**26

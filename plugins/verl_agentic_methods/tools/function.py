@@ -3,7 +3,7 @@ from functools import cached_property
 from typing import Literal
 
 from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, TypedFunction
-from verl_agentic_methods.tools._support import load_callable
+from verl_agentic_methods._shared.loading import load_callable
 
 
 class Function(Tool):

@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from verl_agentic import Call, InfrastructureError, InputError, Result, Setup, Task, Tool, ToolSession, ToolSpec
+from verl_agentic_methods._shared.loading import require_extra
 from verl_agentic_methods.tools._mcp_connection import Connection
-from verl_agentic_methods.tools._support import require_extra
 
 
 class Mcp(Tool):

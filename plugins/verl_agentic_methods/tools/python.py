@@ -3,8 +3,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from verl_agentic import Call, Result, Task, Tool, ToolSession, ToolSpec
+from verl_agentic_methods._shared.calls import text_of, text_spec
 from verl_agentic_methods.sandbox import Interpreter, Language, Sandboxed
-from verl_agentic_methods.tools._support import text_of, text_spec
 
 _SPECS = {
     "python": text_spec("python", "Runs Python code and returns what it prints. Variables and files persist.", "code"),

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from verl_agentic import Call, Result, Setup, Task, Tool, ToolSession, ToolSpec, call_in_thread
+from verl_agentic_methods._shared.calls import text_of, text_spec
 from verl_agentic_methods.tools._sqlite import QueryError, ReadsDatabase, run_query
-from verl_agentic_methods.tools._support import text_of, text_spec
 
 _SPEC = text_spec("sql", "Runs one SQLite query that only reads. The table sqlite_master has the schema.", "query")
 

@@ -40,10 +40,6 @@ def token_entropies(episode: Episode) -> Array:
     return np.array([value for turn in episode.turns for value in turn.entropies])
 
 
-def token_logprobs(episode: Episode) -> Array:
-    return np.array([value for turn in episode.turns for value in turn.logprobs])
-
-
 def forks_by_parent(episodes: Iterable[Episode]) -> dict[str | None, list[Episode]]:
     """The episodes under their parent's id, and those that start from the prompt under None."""
     families: dict[str | None, list[Episode]] = {None: []}

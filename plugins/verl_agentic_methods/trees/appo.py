@@ -26,16 +26,10 @@ from verl_agentic import (
     importance_ratio,
     standardize,
 )
+from verl_agentic_methods._shared.episodes import token_logprobs
 from verl_agentic_methods.basic.ppo_clip import PpoClip
 from verl_agentic_methods.trees._budget import Comparison, check_fits, initial_count
-from verl_agentic_methods.trees._forks import (
-    ForksByEntropy,
-    forks_by_parent,
-    inherited_tokens,
-    sound,
-    token_entropies,
-    token_logprobs,
-)
+from verl_agentic_methods.trees._forks import ForksByEntropy, forks_by_parent, inherited_tokens, sound, token_entropies
 
 if TYPE_CHECKING:
     from torch import Tensor

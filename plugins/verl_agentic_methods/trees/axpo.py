@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Advantage, Context, Episode, Group, LiveEpisode, Need, Strategy, Tree, Turn, standardize
-from verl_agentic_methods.trees._forks import forks_by_parent, inherited_tokens, sound, token_logprobs, without_prefix
+from verl_agentic_methods._shared.episodes import token_logprobs
+from verl_agentic_methods.trees._forks import forks_by_parent, inherited_tokens, sound, without_prefix
 
 PAPER = "arXiv 2605.28774"
 

@@ -3,8 +3,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from verl_agentic import Call, Episode, InputError, Task, Verifier
-from verl_agentic_methods.tools._support import column
-from verl_agentic_methods.verifiers._answers import words
+from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.text import words
 
 
 class ReferenceAction(BaseModel):

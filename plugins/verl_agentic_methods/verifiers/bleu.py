@@ -3,7 +3,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from verl_agentic import Episode, Task, Verifier
-from verl_agentic_methods.verifiers._answers import accepted_answers, words
+from verl_agentic_methods._shared.tasks import accepted_answers
+from verl_agentic_methods._shared.text import words
 
 MAX_ORDER = 4
 

@@ -1,5 +1,6 @@
 from verl_agentic import Episode, Task, Verifier
-from verl_agentic_methods.verifiers._answers import accepted_answers, words
+from verl_agentic_methods._shared.tasks import accepted_answers
+from verl_agentic_methods._shared.text import words
 
 
 class ExactMatch(Verifier):

@@ -1,7 +1,8 @@
 from collections import Counter
 
 from verl_agentic import Episode, Task, Verifier
-from verl_agentic_methods.verifiers._answers import accepted_answers, words
+from verl_agentic_methods._shared.tasks import accepted_answers
+from verl_agentic_methods._shared.text import words
 
 
 class F1(Verifier):

@@ -3,7 +3,8 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, StringConstraints, field_validator
 
 from verl_agentic import Episode, SideModel, Task, Verifier
-from verl_agentic_methods.verifiers._judging import SMALL_CHAT_MODEL, fill, placeholders, transcript_of
+from verl_agentic_methods._shared.judging import fill, placeholders, transcript_of
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 
 PROMPT = (
     "Question: {question}\nReference answer: {reference}\nCandidate answer: {answer}\n\n"

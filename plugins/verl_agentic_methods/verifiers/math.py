@@ -12,7 +12,7 @@ from typing import Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from verl_agentic import Episode, InfrastructureError, Task, Verifier
-from verl_agentic_methods.verifiers._answers import accepted_answers
+from verl_agentic_methods._shared.tasks import accepted_answers
 
 
 class Math(Verifier):

@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from verl_agentic import Episode, InputError, Setup, Task, Verifier
+from verl_agentic_methods._shared.tasks import accepted_answers
+from verl_agentic_methods._shared.text import unfenced
 from verl_agentic_methods.tools._sqlite import QueryError, ReadsDatabase, run_query
-from verl_agentic_methods.tools._support import unfenced
-from verl_agentic_methods.verifiers._answers import accepted_answers
 
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|[()]|\border\s+by\b""", re.IGNORECASE | re.DOTALL)
 

@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from verl_agentic import Episode, InputError, Setup, Task, Verifier
+from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.text import unfenced
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed
-from verl_agentic_methods.tools._support import column, unfenced
 
 _RUNNER = Path(__file__).with_name("_run_tests.py").read_text()
 

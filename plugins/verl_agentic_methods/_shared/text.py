@@ -1,11 +1,9 @@
-"""A task's accepted answers, and the words by which two answers are compared."""
+"""Plain text: shortening it, taking code out of it, and the words by which two answers are compared."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Mapping
 from typing import Any
-
-from verl_agentic import InputError, Task
 
 _ARTICLES = {"a", "an", "the"}
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?!\d)")
@@ -16,16 +14,20 @@ _PUNCTUATION = re.compile(
 )
 
 
-def accepted_answers(task: Task) -> list[str]:
-    answer: Any = task.answer
-    if isinstance(answer, Mapping) and "target" in answer:  # Search-R1's task files.
-        answer = answer["target"]
-    answers = [item for item in (answer if isinstance(answer, list | tuple) else [answer]) if item is not None]
-    if not all(isinstance(item, str | int | float) for item in answers):
-        raise InputError(f"its answer must be text, a number or a list of them, not {str(answer)[:80]}")
-    if not (texts := [str(item) for item in answers if str(item).strip()]):
-        raise InputError("it has no answer")
-    return texts
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def shortened(text: str, max_chars: int) -> str:
+    """The text, or its two ends around a mark if it is longer than `max_chars`."""
+    half = max_chars // 2
+    return text if len(text) <= max_chars else f"{text[:half]} [...] {text[len(text) - half :]}"
+
+
+def unfenced(text: str) -> str:
+    """The last Markdown code block, or all the text if it has none."""
+    blocks = re.split(r"(?m)^ {0,3}```[^`\n]*$", text)[1::2]
+    return blocks[-1].strip("\n") if blocks else text
 
 
 def words(text: str) -> list[str]:

@@ -1,22 +1,13 @@
 """An episode and its task as text for another model to read."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from verl_agentic import Episode, SideModel, Task
-from verl_agentic_methods.tools._support import column
-from verl_agentic_methods.verifiers._answers import accepted_answers
+from verl_agentic import Episode, Task
+from verl_agentic_methods._shared.tasks import accepted_answers, column, question_of
+from verl_agentic_methods._shared.text import as_text, shortened
 
-SMALL_CHAT_MODEL = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_CUT = "\n[... cut ...]\n"
-
-
-def question_of(task: Task) -> str:
-    """The last user message. Earlier ones are usually examples."""
-    return next((message["content"] for message in reversed(task.prompt) if message["role"] == "user"), "")
 
 
 def reference_of(task: Task) -> str:
@@ -29,16 +20,6 @@ def transcript_of(episode: Episode) -> str:
     for turn in episode.turns:
         lines += [f"Assistant: {turn.speech.strip()}", *(f"Tool: {result.text}" for result in turn.results)]
     return "\n".join(lines)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def shortened(text: str, max_chars: int) -> str:
-    """Its two ends, if it is longer."""
-    half = max_chars // 2
-    return text if len(text) <= max_chars else text[:half] + _CUT + text[len(text) - half :]
 
 
 def placeholders(template: str) -> set[str]:

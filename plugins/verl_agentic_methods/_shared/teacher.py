@@ -3,25 +3,17 @@
 import asyncio
 import logging
 import re
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from verl_agentic import Context, Episode, InfrastructureError, Message, Plugin, SideModel, run_sync
+from verl_agentic import Context, Episode, InfrastructureError, Plugin, SideModel, run_sync
+from verl_agentic_methods._shared.tasks import last_user_message
+from verl_agentic_methods._shared.text import shortened
 
 T = TypeVar("T")
 
-TEACHER = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
 
 logger = logging.getLogger("verl_agentic")
-
-
-def request_of(messages: Sequence[Message]) -> str:
-    """The last user message: at an episode's start, the task with its environment's opening."""
-    return next((str(message["content"]) for message in reversed(messages) if message["role"] == "user"), "")
-
-
-def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-(limit // 2) :]}"
 
 
 def story(episode: Episode, limit: int = 1500) -> str:
@@ -29,7 +21,7 @@ def story(episode: Episode, limit: int = 1500) -> str:
     lines = []
     for turn in episode.turns:
         lines += [f"Agent: {turn.speech.strip()}", *(f"Result: {result.text.strip()}" for result in turn.results)]
-    task = request_of(episode.turns[0].context or []) if episode.turns else ""
+    task = last_user_message(episode.turns[0].context or []) if episode.turns else ""
     scores = ", ".join(f"{name} {score:g}" for name, score in episode.reward_parts.items())
     outcome = f"Ended by: {episode.stop}. Scores: {scores or format(episode.total_reward, 'g')}."
     return "\n".join([f"Task: {shortened(task, limit)}", shortened("\n".join(lines), limit), outcome])

@@ -1,0 +1,45 @@
+"""Refusing hidden hints where the old log-probabilities must follow the prompt that is trained.
+
+Under a hidden hint they follow the hint, and the current and the reference ones don't. The ratio of the current to the
+old is then still the right importance weight, but it no longer measures how far the policy has moved.
+"""
+
+from collections.abc import Sequence
+
+from verl_agentic import Context, Episode, Group, InputError, Loss, Plugin, Setup
+
+HIDDEN_HINTS = "hidden_hints"
+"""What a strategy `gives` if it trains episodes without a hint that they were sampled with."""
+
+
+def hint_hider(setup: Setup) -> Plugin | None:
+    """A plugin of the run that says that it hides hints."""
+    return next((plugin for plugin in setup.plugins if HIDDEN_HINTS in plugin.gives()), None)
+
+
+def has_hidden_hint(episode: Episode) -> bool:
+    return any(turn.trained_prompt is not None for turn in episode.turns)
+
+
+class AnchoredLoss(Loss):
+    """A loss that pulls the policy towards the old one.
+
+    Under a hidden hint it would pull towards the hinted policy, and so make even failed episodes likelier.
+    """
+
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        if (hider := hint_hider(setup)) is not None:
+            raise ValueError(
+                f"it pulls the policy towards the old one, which sees the hints that the {hider} hides from training. "
+                "Use a clipped loss, such as ppo_clip"
+            )
+
+    def annotate(self, groups: Sequence[Group], context: Context) -> None:
+        # Another package's strategy may hide hints without saying so.
+        for group in groups:
+            if any(episode.trained and has_hidden_hint(episode) for episode in group.episodes):
+                raise InputError(
+                    f"the {self} cannot train task {group.task.id}: it pulls the policy towards the old one, "
+                    "which saw a hidden hint. Use a clipped loss, such as ppo_clip"
+                )

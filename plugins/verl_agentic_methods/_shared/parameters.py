@@ -1,0 +1,13 @@
+"""Types and defaults of parameters that many plugins have."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from verl_agentic import SideModel
+
+Rate = Annotated[float, Field(ge=0, le=1)]
+"""A number from 0 to 1, such as a discount, a share or a probability."""
+
+SMALL_CHAT_MODEL = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
+"""The default judge or teacher, which is small enough for a CPU."""
