@@ -9,7 +9,7 @@ from typing import Any
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
 from verl_agentic.recipe.methods import Method, read_method
-from verl_agentic.vectors import read_vectors
+from verl_agentic.vectors.file import read_vectors
 
 PAGE = Path(__file__).with_name("methods.md")
 MARKER = "<!-- The rest is written by `python docs/methods_table.py`. -->\n"

@@ -10,8 +10,11 @@ from verl_agentic.plugin.registry import Registry
 
 EXEMPT = {
     "reward 'mars2'": ({"order"}, "it is defined over solutions in the order that they were made"),
-    "loss 'verl.clip_cov'": ({"order", "state", "cuts", "padding", "idle_rows"}, "verl draws the tokens at random"),
-    "loss 'verl.kl_cov'": ({"cuts", "idle_rows"}, "verl ranks the tokens of each micro-batch"),
+    "loss 'verl.clip_cov'": (
+        {"order", "state", "micro_batches", "padding", "idle_rows"},
+        "verl draws the tokens at random",
+    ),
+    "loss 'verl.kl_cov'": ({"micro_batches", "idle_rows"}, "verl ranks the tokens of each micro-batch"),
 }
 
 PLUGINS = [
@@ -35,7 +38,7 @@ def case(plugin):
 @pytest.mark.parametrize("plugin", [case(plugin) for plugin in PLUGINS])
 def test_a_registered_plugin_conforms(plugin):
     exempt, _ = EXEMPT.get(str(plugin), ((), ""))
-    check_plugin(plugin, [check for check in checks_for(plugin) if check not in exempt], after=suppliers(plugin))
+    check_plugin(plugin, after=suppliers(plugin), skip=exempt)
 
 
 class DividesBySpread(Advantage):
@@ -126,7 +129,7 @@ class PreparesWithoutAsking(ClaimsToScale):
         (FavoursTheFirst, "order", "with the episodes reversed"),
         (RemembersOutsideState, "state", "when step 2 resumes"),
         (StoresASet, "state", "cannot be saved"),
-        (AveragesItsMicroBatch, "cuts", "in 2 micro-batches"),
+        (AveragesItsMicroBatch, "micro_batches", "in 2 micro-batches"),
         (DividesByWidth, "padding", "with more padding"),
         (ClaimsToScale, "idle_rows", "scales_with_advantage"),
         (PreparesWithoutAsking, "ties", "the loss reads 'logprobs'"),
@@ -134,7 +137,7 @@ class PreparesWithoutAsking(ClaimsToScale):
 )
 def test_a_broken_plugin_fails(broken, check, cause):
     with pytest.raises(ConformanceError, match=f"'broken' fails the check '{check}': .*{cause}"):
-        check_plugin(broken(), [check])
+        check_plugin(broken(), skip=set(checks_for(broken())) - {check})
 
 
 def test_all_checks_run_by_default():
@@ -142,6 +145,20 @@ def test_all_checks_run_by_default():
         check_plugin(ClaimsToScale())
 
 
-def test_a_check_that_cannot_run_is_refused():
-    with pytest.raises(InputError, match="Did you mean 'ties'"):
-        check_plugin(FavoursTheFirst(), ["tie"])
+def test_a_check_may_be_skipped():
+    check_plugin(FavoursTheFirst(), skip="order")
+    with pytest.raises(InputError, match="Did you mean 'order'"):
+        check_plugin(FavoursTheFirst(), skip=["orders"])
+
+
+@pytest.mark.parametrize(
+    ("plugin", "after", "cause"),
+    [
+        (DividesBySpread, [], r"as in DividesBySpread\(\)"),
+        (ClaimsToScale(), [DividesBySpread], "not its class"),
+        ("grpo", [], "is not a plugin"),
+    ],
+)
+def test_what_is_no_plugin_is_refused_and_does_not_pass(plugin, after, cause):
+    with pytest.raises(InputError, match=cause):
+        check_plugin(plugin, after=after)

@@ -6,7 +6,7 @@ import pytest
 from pydantic import PrivateAttr
 
 from verl_agentic import Agent, Guide, Signal, Strategy, Tool, ToolSession, ToolSpec, Verifier
-from verl_agentic.conformance import ConformanceError, check_plugin
+from verl_agentic.conformance import ConformanceError, check_plugin, checks_for
 from verl_agentic.plugin.registry import Registry
 from verl_agentic_methods.tool_managers.tags import Tags
 
@@ -92,8 +92,8 @@ class ClaimsToReplay(Tool):
         (ExpectsANumber, "nonsense", "was lost: .*ValueError"),
         (RaisesOnAnOpenTag, "nonsense", "AssertionError"),
         (ExpectsTwoTurns, "cut_off", "IndexError"),
-        (ChangesTheTask, "repeat", "another tree"),
-        (Unseeded, "repeat", "another tree"),
+        (ChangesTheTask, "same_seed", "another tree"),
+        (Unseeded, "same_seed", "another tree"),
         (RemembersEpisodes, "forks", "KeyError"),
         (ClaimsToReplay, "forks", "gave another result"),
     ],
@@ -101,4 +101,4 @@ class ClaimsToReplay(Tool):
 def test_a_broken_plugin_fails(broken, check, cause):
     broken.name = "broken"
     with pytest.raises(ConformanceError, match=f"'broken' fails the check '{check}': .*{cause}"):
-        check_plugin(broken(), [check])
+        check_plugin(broken(), skip=set(checks_for(broken())) - {check})

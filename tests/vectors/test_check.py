@@ -32,6 +32,7 @@ def check(tmp_path, capsys):
 
 
 EPISODE = "case.input.groups.0.episodes.0"
+GROUP_WITHOUT_VALUES = {"uid": "g", "episodes": [{"id": "a", "turns": [{"action_tokens": 2}]}]}
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ EPISODE = "case.input.groups.0.episodes.0"
         ("mars2", f"{EPISODE}.parent", {"id": "e2", "tokens": 0}, 2, "its own ancestor"),
         ("mars2", f"{EPISODE}.parent", {"id": "e1", "tokens": 99}, 2, "99 tokens"),
         ("mars2", f"{EPISODE}.turns.0.values", [1], 2, "1 numbers for 4 action tokens"),
+        ("poad", "case.input.groups", [GROUP_WITHOUT_VALUES], 2, "reads 'values', which the case doesn't give"),
         ("mars2", "case.input.groups", lambda groups: groups * 2, 2, "same id"),
     ],
 )

@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_file(registry: Registry, path: str) -> Iterator[str]:
-    from verl_agentic.vectors import check_case, read_vectors
+    from verl_agentic.vectors.compare import check_case
+    from verl_agentic.vectors.file import read_vectors
 
     try:
         vectors = read_vectors(path)

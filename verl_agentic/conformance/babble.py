@@ -13,7 +13,7 @@ _PHRASES = ("", "5", "<answer>5</answer>", "<answer>", '{"name": "echo", "argume
 
 class Babbler:
     def __init__(self, phrases: Sequence[str]) -> None:
-        """Half of what it writes is these phrases, some of them broken off."""
+        """About half of what it writes is drawn from `phrases`. A third of its phrases break off in the middle."""
         self.chat = _byte_chat()
         self._phrases = phrases or _PHRASES
 

@@ -1,7 +1,7 @@
 """The checks. Each runs the plugin in two ways that must agree, or on groups that must not break it."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import get_args
@@ -9,17 +9,19 @@ from typing import get_args
 import numpy as np
 
 from verl_agentic.conformance.gradients import Update
-from verl_agentic.conformance.rehearsal import Rehearsal
-from verl_agentic.conformance.trial import STEPS, Outcome, Trial
+from verl_agentic.conformance.rollout_trial import RolloutTrial
+from verl_agentic.conformance.step_trial import STEPS, Numbers, StepTrial
 from verl_agentic.episode import Group
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.learn.loss_batch import Aggregation
 from verl_agentic.plugin.base import Plugin, State
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
+from verl_agentic.plugin.registry import KINDS
 from verl_agentic.plugin.rollout_kinds import Strategy
 from verl_agentic.plugin.tool import Tool
 from verl_agentic.runs.episodes import encode_group, plain
 from verl_agentic.runs.state import decode_states, encode_states
+from verl_agentic.vectors.compare import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE
 
 
 class ConformanceError(AssertionError):
@@ -27,41 +29,60 @@ class ConformanceError(AssertionError):
 
 
 def checks_for(plugin: Plugin) -> list[str]:
-    """The names of the checks that apply to it."""
+    """The names of the checks that apply to the plugin."""
+    _require_instance(plugin)
     if isinstance(plugin, Loss):
-        return [*_CHECKS, *_LOSS_CHECKS]
+        return [*_STEP_CHECKS, *_LOSS_CHECKS]
     if isinstance(plugin, Shaper | Advantage | Selector):
-        return list(_CHECKS)
-    follows_forks = plugin.forks() != "never" if isinstance(plugin, Tool) else not isinstance(plugin, Strategy)
-    return [name for name in _ROLLOUT_CHECKS if name != "forks" or follows_forks]
+        return list(_STEP_CHECKS)
+    # A strategy makes its own forks, and a tool may say that it cannot follow one.
+    skips_forks = isinstance(plugin, Strategy) or (isinstance(plugin, Tool) and plugin.forks() == "never")
+    return [name for name in _ROLLOUT_CHECKS if not (skips_forks and name == "forks")]
 
 
-def check_plugin(plugin: Plugin, checks: Iterable[str] | None = None, *, after: Sequence[Plugin] = ()) -> None:
-    """Raises ConformanceError unless it passes these checks, by default all that apply.
+def check_plugin(plugin: Plugin, *, after: Sequence[Plugin] = (), skip: Collection[str] = ()) -> None:
+    """Raises ConformanceError unless the plugin passes every check that applies to it.
 
-    `after` lists the plugins that give what it needs.
+    `after` lists the plugins that must run first, as they give what it needs. `skip` names checks to leave out.
     """
-    known = checks_for(plugin)
-    for name in known if checks is None else checks:
-        if name not in known:
-            raise InputError(f"no check '{name}' applies to the {plugin}. {nearest(name, known)}")
-        try:
-            if name in _ROLLOUT_CHECKS:
-                _ROLLOUT_CHECKS[name](Rehearsal(plugin, after))
-            else:
-                (_CHECKS | _LOSS_CHECKS)[name](Trial(plugin, after))
-        except Exception as error:
-            cause = str(error) if isinstance(error, ConformanceError) else f"{type(error).__name__}: {error}"
-            raise ConformanceError(f"the {plugin} fails the check '{name}': {cause}") from error
+    checks = checks_for(plugin)
+    for other in after:
+        _require_instance(other)
+    skipped = [skip] if isinstance(skip, str) else list(skip)
+    for name in skipped:
+        if name not in checks:
+            raise InputError(f"no check '{name}' applies to the {plugin}. {nearest(name, checks)}")
+    for name in checks:
+        if name not in skipped:
+            _run_check(name, plugin, after)
 
 
-def _order(trial: Trial) -> None:
+def _require_instance(plugin: object) -> None:
+    """Anything else would take no part in a trial, and so would pass every check."""
+    if isinstance(plugin, type) and issubclass(plugin, Plugin):
+        raise InputError(f"pass an instance of the plugin, as in {plugin.__name__}(), and not its class")
+    if getattr(plugin, "kind", None) not in KINDS or not isinstance(plugin, Plugin):
+        raise InputError(f"{plugin!r} is not a plugin of any kind, such as Tool or Verifier")
+
+
+def _run_check(name: str, plugin: Plugin, after: Sequence[Plugin]) -> None:
+    try:
+        if name in _ROLLOUT_CHECKS:
+            _ROLLOUT_CHECKS[name](RolloutTrial(plugin, after))
+        else:
+            (_STEP_CHECKS | _LOSS_CHECKS)[name](StepTrial(plugin, after))
+    except Exception as error:
+        cause = str(error) if isinstance(error, ConformanceError) else f"{type(error).__name__}: {error}"
+        raise ConformanceError(f"the {plugin} fails the check '{name}': {cause}") from error
+
+
+def _order(trial: StepTrial) -> None:
     reversed_groups = [replace(group, episodes=group.episodes[::-1]) for group in trial.samples.varied()]
     _require_same(trial.run(trial.samples.varied()), trial.run(reversed_groups), "with the episodes reversed")
 
 
-def _state(trial: Trial) -> None:
-    def groups(step: int) -> list:
+def _state(trial: StepTrial) -> None:
+    def groups(step: int) -> list[Group]:
         # Each task fails once and succeeds in the other steps, so that what is remembered of it matters.
         samples = trial.samples.varied()
         for episode in samples[step % len(samples)].episodes:
@@ -76,7 +97,7 @@ def _state(trial: Trial) -> None:
         _require_same(running.step(groups(step), states, step), resumed, f"when step {step} resumes from a checkpoint")
 
 
-def _cuts(trial: Trial) -> None:
+def _micro_batches(trial: StepTrial) -> None:
     for aggregation in get_args(Aggregation):
         whole = trial.run(trial.samples.varied(), Update(aggregation))
         for count in (2, 16):
@@ -84,12 +105,12 @@ def _cuts(trial: Trial) -> None:
             _require_same(whole, cut, f"in {count} micro-batches, with {aggregation}")
 
 
-def _padding(trial: Trial) -> None:
+def _padding(trial: StepTrial) -> None:
     padded = trial.run(trial.samples.varied(), Update(padding=3))
     _require_same(trial.run(trial.samples.varied()), padded, "with more padding")
 
 
-def _idle_rows(trial: Trial) -> None:
+def _idle_rows(trial: StepTrial) -> None:
     skipping = trial.run(trial.samples.varied(), Update(skip_idle_rows=True))
     change = "without the rows that `scales_with_advantage` or `reads` lets the engine skip"
     _require_same(trial.run(trial.samples.varied()), skipping, change)
@@ -103,34 +124,39 @@ def _no_failures(runs: list[list[Group]]) -> None:
             raise ConformanceError("a group has no episode")
 
 
-def _repeat(rehearsal: Rehearsal) -> None:
-    for first, second in zip(*rehearsal.grow(runs=2), strict=True):
+def _same_seed(trial: RolloutTrial) -> None:
+    for first, second in zip(*trial.grow(runs=2), strict=True):
         if json.dumps(encode_group(first), default=plain) != json.dumps(encode_group(second), default=plain):
             raise ConformanceError("the same task and seed gave another tree the second time")
 
 
-def _require_same(expected: Outcome, got: Outcome, change: str) -> None:
+def _require_same(expected: Numbers, got: Numbers, change: str) -> None:
     for name in sorted(expected.keys() | got.keys()):
-        if name not in expected or name not in got or not np.allclose(got[name], expected[name], 1e-4, 1e-6):
+        in_both = name in expected and name in got
+        if not (in_both and np.allclose(got[name], expected[name], RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE)):
             raise ConformanceError(f"{name} is {_shown(expected, name)}, but {_shown(got, name)} {change}")
 
 
-def _shown(outcome: Outcome, name: str) -> str:
-    return np.array2string(outcome[name], max_line_width=1000, precision=6) if name in outcome else "absent"
+def _shown(numbers: Numbers, name: str) -> str:
+    return np.array2string(numbers[name], max_line_width=1000, precision=6) if name in numbers else "absent"
 
 
 # The stages themselves refuse a number that isn't finite, so the first three only have to run.
-_CHECKS: dict[str, Callable[[Trial], object]] = {
+_STEP_CHECKS: dict[str, Callable[[StepTrial], object]] = {
     "ties": lambda trial: trial.run(trial.samples.ties()),
     "group_of_one": lambda trial: trial.run(trial.samples.group_of_one()),
     "empty_turn": lambda trial: trial.run(trial.samples.empty_turn()),
     "order": _order,
     "state": _state,
 }
-_LOSS_CHECKS: dict[str, Callable[[Trial], object]] = {"cuts": _cuts, "padding": _padding, "idle_rows": _idle_rows}
-_ROLLOUT_CHECKS: dict[str, Callable[[Rehearsal], object]] = {
-    "nonsense": lambda rehearsal: _no_failures(rehearsal.grow()),
-    "cut_off": lambda rehearsal: _no_failures(rehearsal.grow(tokens=3) + rehearsal.grow(max_turns=1)),
-    "forks": lambda rehearsal: _no_failures(rehearsal.grow(forking=True)),
-    "repeat": _repeat,
+_LOSS_CHECKS: dict[str, Callable[[StepTrial], object]] = {
+    "micro_batches": _micro_batches,
+    "padding": _padding,
+    "idle_rows": _idle_rows,
+}
+_ROLLOUT_CHECKS: dict[str, Callable[[RolloutTrial], object]] = {
+    "nonsense": lambda trial: _no_failures(trial.grow()),
+    "cut_off": lambda trial: _no_failures(trial.grow(tokens=3) + trial.grow(max_turns=1)),
+    "forks": lambda trial: _no_failures(trial.grow(forking=True)),
+    "same_seed": _same_seed,
 }

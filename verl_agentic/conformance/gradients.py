@@ -19,7 +19,7 @@ from verl_agentic.vectors.losses import PREPARED_ONLY_WITH
 
 @dataclass(frozen=True)
 class Update:
-    """Ways to run an update. None but `aggregation` may change its result."""
+    """One way to run an update. Of its fields, only `aggregation` may change the result."""
 
     aggregation: Aggregation = "token-mean"
     micro_batches: int = 1
@@ -28,46 +28,54 @@ class Update:
     """Extra columns, full of NaN, and as many filler rows."""
 
     def run(self, loss: Loss, groups: Sequence[Group]) -> dict[str, np.ndarray]:
-        batch, wanted = self._prepared(loss, groups)
-        variables = ["logprobs", *(str(need) for need in (Need.ENTROPY, Need.CANDIDATES) if need in loss.needs())]
-        shapes = {name: rows[0].shape[1:] for name, rows in batch.tables.items()}
-        keys = [
-            f"{name}, from action token {row.span.start}" for name, row in zip(batch.names, batch.rows, strict=True)
-        ]
-        results = {"the loss": np.zeros(())} | {
-            f"the gradient by {name} of {key}": np.zeros((len(row.actions), *shapes.get(name, ())))
-            for name in variables
-            for key, row in zip(keys, batch.rows, strict=True)
+        """The loss, and its gradient by each of the policy's outputs in each row, summed over the micro-batches."""
+        batch, needed = self._prepared(loss, groups)
+        outputs = ["logprobs", *(str(need) for need in (Need.ENTROPY, Need.CANDIDATES) if need in loss.needs())]
+        table_shapes = {name: rows[0].shape[1:] for name, rows in batch.tables.items()}
+        gradients = {
+            (output, index): np.zeros((len(row.actions), *table_shapes.get(output, ())))
+            for output in outputs
+            for index, row in enumerate(batch.rows)
         }
-        for part in range(self.micro_batches):
-            chosen = (np.arange(len(keys)) % self.micro_batches == part) & (wanted | (not self.skip_idle_rows))
-            if not chosen.any():
-                continue
-            micro = batch.select(chosen)
-            arrays = {name: self._pad(array) for name, array in as_in_engine(micro).items()}
-            leaves = [arrays[name].requires_grad_() for name in variables]
-            value, _ = self._objective(loss).compute(arrays, [*micro.names, *["a filler"] * self.padding])
-            results["the loss"] += value.item()
-            for name, gradient in zip(
-                variables, torch.autograd.grad(value, leaves, materialize_grads=True), strict=True
-            ):
-                for index, row in zip(np.flatnonzero(chosen), gradient.numpy(), strict=False):
-                    results[f"the gradient by {name} of {keys[index]}"] += row[: len(batch.rows[index].actions)]
-        return results
+        total = 0.0
+        for chosen in self._cut(needed):
+            micro_batch = batch.select(chosen)
+            arrays = {name: self._pad(array) for name, array in as_in_engine(micro_batch).items()}
+            leaves = [arrays[output].requires_grad_() for output in outputs]
+            value, _ = self._objective(loss).compute(arrays, [*micro_batch.names, *["a filler"] * self.padding])
+            total += value.item()
+            by_output = torch.autograd.grad(value, leaves, materialize_grads=True)
+            for output, rows in zip(outputs, by_output, strict=True):
+                for index, row in zip(np.flatnonzero(chosen), rows.numpy(), strict=False):  # The fillers come last.
+                    gradients[output, index] += row[: len(batch.rows[index].actions)]
+        return {"the loss": np.array(total)} | {
+            f"the gradient by {output} of {batch.names[index]}, from action token {batch.rows[index].span.start}": value
+            for (output, index), value in gradients.items()
+        }
+
+    def _cut(self, needed: np.ndarray) -> list[np.ndarray]:
+        """Deals the rows out in turn, and gives each micro-batch that got any as a mask over them."""
+        computed = needed if self.skip_idle_rows else np.ones_like(needed)
+        places = np.arange(len(needed)) % self.micro_batches
+        masks = (computed & (places == place) for place in range(self.micro_batches))
+        return [mask for mask in masks if mask.any()]
 
     def _objective(self, loss: Loss) -> Objective:
         return Objective([loss], self.aggregation, horizon=16)
 
     def _prepared(self, loss: Loss, groups: Sequence[Group]) -> tuple[MiniBatch, np.ndarray]:
-        """`prepare` and `compute` each see only what the loss's needs would get them in training."""
+        """The mini-batch, and which of its rows the loss needs.
+
+        As in training, `prepare` and `compute` each see only the arrays that the loss asks for.
+        """
         batch = MiniBatch.of([_after_forward_passes(group) for group in groups])
         outputs = {name: batch.per_token.pop(name) for name in PREPARED_ONLY_WITH if name in batch.per_token}
         batch.per_token |= {name: rows for name, rows in outputs.items() if PREPARED_ONLY_WITH[name] in loss.needs()}
-        wanted = self._objective(loss).prepare(batch)
+        needed = self._objective(loss).prepare(batch)
         batch.per_token |= outputs
         if Need.ENTROPY not in loss.needs():
             batch.per_token.pop("entropy", None)
-        return batch, wanted
+        return batch, needed
 
     def _pad(self, array: Tensor) -> Tensor:
         if array.dim() == 0:
@@ -79,7 +87,7 @@ class Update:
 
 
 def as_in_engine(batch: MiniBatch) -> dict[str, Tensor]:
-    """The arrays of a mini-batch that has `logprobs`, with its tables, and with some at predicted observations."""
+    """The tensors that the engine would give a loss. Predicted observation tokens get a made-up log-probability."""
     arrays = batch.padded()
     arrays["logprobs"] = arrays["logprobs"].masked_fill(arrays["observed"], -2.0)
     tables = {name: torch.from_numpy(np.concatenate(rows)) for name, rows in batch.tables.items()}

@@ -1,4 +1,4 @@
-"""Small groups with what makes real ones awkward. The same arguments always give the same groups."""
+"""Small made-up groups, with the cases that make real ones awkward. They are the same in every run."""
 
 import random
 from collections.abc import Collection, Sequence
@@ -21,9 +21,9 @@ NEEDED_ARRAYS: dict[str, tuple[str, ...]] = {
 @dataclass(frozen=True)
 class Samples:
     needs: Collection[str]
-    """The core's needs are met as in training. Any other becomes a signal on each turn.
+    """What the plugins need. The core's needs are met as in training, and any other becomes a signal on each turn.
 
-    One that ends in `_logprobs` is an array too, and `predicted` marks each observation's last token.
+    A need that ends in `_logprobs` becomes an array too, and `predicted` marks each observation's last token.
     """
 
     def varied(self) -> list[Group]:
@@ -50,6 +50,7 @@ class Samples:
         return [name for name in set(self.needs) - set(Need) if name.endswith("_logprobs")]
 
     def _group(self, name: str, rewards: Sequence[float], lengths: Sequence[list[int]], fork: bool = False) -> Group:
+        """`lengths` has each episode's action tokens by turn. With `fork`, episode 1 shares episode 0's first turn."""
         rng = random.Random(name)
         episodes: list[dict] = [
             {"id": str(index), "reward": reward, "turns": [self._turn(rng, own, turn) for turn in range(len(own))]}
@@ -95,7 +96,7 @@ def _teacher_tables(group: Group, episode: Episode) -> dict[str, np.ndarray]:
 
 
 def engine_arrays(group: Group, episode: Episode) -> dict[str, np.ndarray]:
-    """What forward passes would give for the episode, wherever it stands in a batch."""
+    """Made-up results of the forward passes. They depend on the episode alone, not on its place in a batch."""
     rng = np.random.default_rng(list(f"{group.task.id} {episode.id}".encode()))
     logged = [value for turn in episode.turns for value in turn.logprobs]
     sampled = np.full(episode.action_tokens, -1.0) if episode.replayed else np.array(logged)

@@ -8,6 +8,7 @@ from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.registry import Registry
 
 _PACKAGE = Path(__file__).parents[1]
+# A wheel has the template inside the package, and a clone has it beside.
 TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parent / "plugins" / "template"
 _MODULE = "verl_agentic_template"
 
@@ -41,14 +42,15 @@ verl-agentic validate demo '{override}'
 
 
 def write_package(kind: str, name: str, folder: Path) -> Path:
-    """Returns the file that holds the plugin."""
+    """Writes the package into the folder, and returns the file that holds the plugin."""
     module = f"verl_agentic_{name.replace('-', '_')}"
     _refuse_mistakes(kind, name, module, folder)
     project = module.replace("_", "-")
+    renamed = {_MODULE: module, _MODULE.replace("_", "-"): project}
 
     def copied(path: str) -> str:
         text = (TEMPLATE / path).read_text("utf-8")
-        return re.sub("verl.agentic.template", lambda found: module if found[0] == _MODULE else project, text)
+        return re.sub("|".join(renamed), lambda found: renamed[found[0]], text)
 
     class_name = re.sub("[_-]", "", f"{name}_{kind}".title())
     source = re.sub(r"^class \w+", f"class {class_name}", copied(f"{_MODULE}/{kind}.py"), count=1, flags=re.MULTILINE)

@@ -22,14 +22,14 @@ ABSOLUTE_TOLERANCE = 1e-6
 
 def check_case(registry: Registry, method: str, case: Case) -> list[str]:
     """The differences between the plugin's results and the expected ones: none if the case passes."""
-    registry.find(case.stage, method)
+    registry.find(case.stage, method)  # `build_plugin` would blame `params.name` for an unknown method.
     if "name" in case.params:
         raise InputError("params.name: the file's `method` names the plugin")
     plugin = build_plugin(registry, case.stage, {"name": method, **case.params}, "params")
     try:
-        return list(
-            _loss_differences(plugin, case) if isinstance(plugin, Loss) else _differences(plugin, case, registry)
-        )
+        if isinstance(plugin, Loss):
+            return list(_loss_differences(plugin, case))
+        return list(_episode_differences(plugin, case, registry))
     except TrainingError as error:
         return [str(error)]
 
@@ -42,10 +42,10 @@ def _loss_differences(loss: Loss, case: Case) -> Iterator[str]:
         yield from _compare(field, _look_up(results, field, "expected field"), expected)
 
 
-def _differences(plugin: Plugin, case: Case, registry: Registry) -> Iterator[str]:
+def _episode_differences(plugin: Plugin, case: Case, registry: Registry) -> Iterator[str]:
     episodes = _run_stage(plugin, StepRecord.read(case.input), registry)
-    made = {name for episode in episodes.values() for name in episode.arrays}
-    readers: dict[str, Callable[[Episode], Array | float]] = {name: partial(_array, name) for name in made}
+    array_names = {name for episode in episodes.values() for name in episode.arrays}
+    readers: dict[str, Callable[[Episode], Array | float]] = {name: partial(_array, name) for name in array_names}
     readers |= {"rewards": lambda episode: episode.total_reward, "token_rewards": Episode.rewards_by_token}
     if isinstance(plugin, Advantage):
         readers["advantages"] = lambda episode: episode.advantages
@@ -63,13 +63,16 @@ def _run_stage(plugin: Plugin, record: StepRecord, registry: Registry) -> dict[s
     if len(episodes) < sum(len(group.episodes) for group in groups):
         raise InputError("two episodes have the same id")
     context = Context(step=record.step, total_steps=max(record.step, 1))
-    if isinstance(plugin, Shaper):
-        apply_shapers([plugin], groups, context)
-    elif isinstance(plugin, Advantage):
-        estimators: list[Any] = [registry.find("advantage", "grpo")()] if plugin.transforms else []
-        assign_advantages([*estimators, plugin], groups, context)
-    else:
-        raise InputError(f"the {plugin} is a verifier: it scores text, which a vector doesn't have")
+    try:
+        if isinstance(plugin, Shaper):
+            apply_shapers([plugin], groups, context)
+        elif isinstance(plugin, Advantage):
+            estimators: list[Any] = [registry.find("advantage", "grpo")()] if plugin.transforms else []
+            assign_advantages([*estimators, plugin], groups, context)
+        else:
+            raise InputError(f"the {plugin} is a verifier: it scores text, which a vector doesn't have")
+    except KeyError as error:
+        raise InputError(f"the {plugin} reads {error}, which the case doesn't give") from None
     return episodes
 
 

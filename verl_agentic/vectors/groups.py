@@ -1,4 +1,4 @@
-"""A case's episodes as a rollout would have made them, and what is read from them afterwards."""
+"""A case's episodes, as a rollout would have made them. Their token ids are made up, and differ unless shared."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from verl_agentic.episode import Call, Episode, Group, Result, Segment, StopReas
 from verl_agentic.errors import InputError
 from verl_agentic.vectors.file import EpisodeRecord, GroupRecord, TurnRecord
 
-ARRAY_NAMES = {"logprobs": "old_logprobs"}
+_ARRAY_NAMES = {"logprobs": "old_logprobs"}
+"""Where an episode's array has another name than the field of its turns."""
 
 
 def build_group(record: GroupRecord) -> Group:
@@ -21,9 +22,10 @@ def build_group(record: GroupRecord) -> Group:
         if episode.turns:
             episode.turns[0].prompt, episode.turns[0].context = prompt, task.prompt
     by_id = {episode.id: episode for episode in episodes}
-    for ancestors, episode in sorted(((_ancestors(e, by_id), e) for e in episodes), key=lambda pair: len(pair[0])):
+    # Parents go first, as a fork takes the segments that its parent took from its own.
+    for episode in sorted(episodes, key=lambda episode: _depth(episode, by_id)):
         if episode.parent:
-            _share_prefix(episode, ancestors[0], episode.parent.tokens)
+            _share_prefix(episode, by_id[episode.parent.id], episode.parent.tokens)
     return Group(task, episodes)
 
 
@@ -42,7 +44,7 @@ def _build_episode(record: EpisodeRecord, unused_ids: Iterator[int]) -> Episode:
         values = np.array([value for turn in record.turns for value in turn.arrays.get(name, [])])
         if len(values) != episode.action_tokens:
             raise InputError(f"only some turns of episode {record.id} have `{name}`")
-        episode.arrays[ARRAY_NAMES.get(name, name)] = values
+        episode.arrays[_ARRAY_NAMES.get(name, name)] = values
     return episode
 
 
@@ -63,7 +65,8 @@ def _build_turn(record: TurnRecord, role: str, unused_ids: Iterator[int]) -> Tur
     )
 
 
-def _ancestors(episode: Episode, by_id: dict[str, Episode]) -> list[Episode]:
+def _depth(episode: Episode, by_id: dict[str, Episode]) -> int:
+    """How many ancestors it has."""
     line = [episode]
     while parent := line[-1].parent:
         if parent.id not in by_id:
@@ -71,7 +74,7 @@ def _ancestors(episode: Episode, by_id: dict[str, Episode]) -> list[Episode]:
         if by_id[parent.id] in line:
             raise InputError(f"episode {parent.id} is its own ancestor")
         line.append(by_id[parent.id])
-    return line[1:]
+    return len(line) - 1
 
 
 def _share_prefix(fork: Episode, parent: Episode, tokens: int) -> None:

@@ -12,13 +12,14 @@ from verl_agentic.learn.loss_batch import LossBatch
 from verl_agentic.plugin.base import Need
 from verl_agentic.plugin.learning_kinds import Loss
 
-INDICES = ("group", "episode", "turn")
-TEACHING = ("student_logits", "teacher_logits", "confidences")
+_INDICES = ("group", "episode", "turn")
+_DISTILLATION_INPUTS = ("student_logits", "teacher_logits", "confidences")
 PREPARED_ONLY_WITH = {
     "logprobs": Need.CURRENT_LOGPROBS,
     "entropy": Need.CURRENT_LOGPROBS,
     "old_logprobs": Need.OLD_LOGPROBS,
 }
+"""The arrays that take a forward pass. A loss's `prepare` sees each only if the loss has that need."""
 
 
 def run_loss(loss: Loss, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -31,7 +32,7 @@ def run_loss(loss: Loss, inputs: Mapping[str, Any]) -> dict[str, Array]:
         if name in arrays
     }
     tables = _teacher_tables(arrays)
-    arrays = {name: array for name, array in arrays.items() if name not in TEACHING}
+    arrays = {name: array for name, array in arrays.items() if name not in _DISTILLATION_INPUTS}
     try:
         value = loss.weight * loss.compute(LossBatch.whole(arrays | tables | _prepare(loss, arrays)))
     except KeyError as error:
@@ -44,7 +45,6 @@ def run_loss(loss: Loss, inputs: Mapping[str, Any]) -> dict[str, Array]:
 
 @torch.no_grad()
 def _prepare(loss: Loss, arrays: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As in training, `prepare` sees what takes a forward pass only if the loss asks for it."""
     hidden = {name for name, need in PREPARED_ONLY_WITH.items() if need not in loss.needs()}
     visible = {name: array.detach() for name, array in arrays.items() if name not in hidden}
     prepared = loss.prepare(LossBatch.whole(visible))
@@ -82,17 +82,17 @@ def _read_arrays(inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         raise InputError("a loss case needs `mask`, with a list for each row")
     shape = arrays["mask"].shape
     for name, array in arrays.items():
-        if name not in TEACHING and array.dim() <= 2 and array.shape != shape[: array.dim()]:
+        if name not in _DISTILLATION_INPUTS and array.dim() <= 2 and array.shape != shape[: array.dim()]:
             raise InputError(f"`{name}` has shape {list(array.shape)}, but `mask` has {list(shape)}")
     return arrays
 
 
 def _read_array(name: str, values: Any) -> Tensor:
     try:
-        if name == "group":
+        if name == "group":  # Groups may be named by any label.
             values = [list(dict.fromkeys(values)).index(value) for value in values]
-        if name == "confidences":
+        if name == "confidences":  # A teacher that stated none has null.
             values = [[torch.nan if value is None else value for value in row] for row in values]
-        return torch.tensor(values, dtype=torch.long if name in INDICES else torch.float64)
+        return torch.tensor(values, dtype=torch.long if name in _INDICES else torch.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"`{name}` is not an array of numbers: {error}") from None

@@ -21,19 +21,26 @@ from verl_agentic.rollout.tree import Tree
 from verl_agentic.settings import Settings
 
 _GROUP_SIZE = 8
-_VALUES: dict[str, Any] = {"string": "2 + 3", "integer": 2, "number": 0.5, "boolean": True, "array": [], "object": {}}
+_VALUE_OF_TYPE: dict[str, Any] = {
+    "string": "2 + 3",
+    "integer": 2,
+    "number": 0.5,
+    "boolean": True,
+    "array": [],
+    "object": {},
+}
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class RolloutTrial:
     plugin: Plugin
     after: Sequence[Plugin] = ()
 
     def grow(self, runs: int = 1, max_turns: int = 4, tokens: int = 2048, forking: bool = False) -> list[list[Group]]:
-        """The same tasks' groups, for each of several runs of one worker."""
+        """Has one rollout worker grow the same tasks `runs` times, and returns each time's groups."""
         parts = self._parts(max_turns, forking)
         tasks = [Task(str(n), [{"role": "user", "content": f"What is {n} + {5 - n}?"}], "5") for n in range(3)]
-        babbler = Babbler(_talk_of_calls(parts.environments["default"].tool_manager))
+        babbler = Babbler(_call_like_phrases(parts.environments["default"].tool_manager))
         options = RolloutOptions(tokens, 8192, Phase(_GROUP_SIZE))
 
         async def work() -> list[list[Group]]:
@@ -46,8 +53,8 @@ class Rehearsal:
         plugins = deepcopy([*self.after, self.plugin])
         parts = assemble(Settings(max_turns=max_turns))
 
-        def given(kind: Any, *otherwise: Any) -> list[Any]:
-            return [plugin for plugin in plugins if isinstance(plugin, kind)] or list(otherwise)
+        def given(kind: Any, *stand_ins: Any) -> list[Any]:
+            return [plugin for plugin in plugins if isinstance(plugin, kind)] or list(stand_ins)
 
         environment = replace(
             parts.environments["default"],
@@ -62,8 +69,8 @@ class Rehearsal:
         )
 
 
-def _talk_of_calls(manager: ToolManager) -> list[str]:
-    """What a manager says of its format is the likeliest text to be taken for a call, or for part of one."""
+def _call_like_phrases(manager: ToolManager) -> list[str]:
+    """Text that the manager may take for a call, or for part of one. It comes from its own instructions."""
     specs = {spec.name: spec for spec in asyncio.run(_Echo().setup())}
     instructions = manager.instructions(specs)
     return [*instructions.splitlines(), *re.findall(r"\S*echo\W?", instructions), *manager.stop_strings(specs)]
@@ -97,8 +104,9 @@ class _Numbered(ToolManager):
         for number in re.findall("call ([012])", text) if specs else ():
             spec = random.Random(text).choice(list(specs.values()))
             properties = spec.parameters.get("properties", {})
-            fitting = {name: _VALUES.get(str(schema.get("type")), "2") for name, schema in properties.items()}
-            calls.append(Call(spec.name, (fitting, {}, {name: [None] for name in properties})[int(number)]))
+            fitting = {name: _VALUE_OF_TYPE.get(str(schema.get("type")), "2") for name, schema in properties.items()}
+            mistyped = {name: [None] for name in properties}
+            calls.append(Call(spec.name, {"0": fitting, "1": {}, "2": mistyped}[number]))
         return calls
 
     def reply(self, calls: Sequence[Call], results: Sequence[Result]) -> list[dict[str, Any]]:

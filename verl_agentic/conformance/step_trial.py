@@ -17,14 +17,14 @@ from verl_agentic.learn.stages import apply_shapers, assign_advantages, check_nu
 from verl_agentic.plugin.base import Context, Plugin, State
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
 
-Outcome = dict[str, np.ndarray]
-"""Numbers, each under words that say what they are."""
+Numbers = dict[str, np.ndarray]
+"""A step's results. A key describes its value in words, for the message of a failed check."""
 
 STEPS = 3
 
 
 @dataclass(frozen=True)
-class Trial:
+class StepTrial:
     plugin: Plugin
     after: Sequence[Plugin] = ()
 
@@ -36,29 +36,30 @@ class Trial:
     def samples(self) -> Samples:
         return Samples({need for plugin in self.plugins for need in plugin.needs()})
 
-    def run(self, groups: list[Group], update: Update | None = None) -> Outcome:
-        """The first step of a new run."""
+    def run(self, groups: list[Group], update: Update | None = None) -> Numbers:
+        """Runs the first step of a new run, on fresh copies of the plugins."""
         return deepcopy(self).step(groups, {}, 1, update)
 
-    def step(self, groups: list[Group], states: dict[str, State], step: int, update: Update | None = None) -> Outcome:
-        """Changes `states` as the trainer would."""
+    def step(self, groups: list[Group], states: dict[str, State], step: int, update: Update | None = None) -> Numbers:
+        """Runs a step, and changes `states` as the trainer would."""
         context = Context(step, STEPS, states=deepcopy(states))
-        outcome = self._picks(groups, context)
+        numbers = self._picks(groups, context)
         trained = self._to_train(groups, context)
         if isinstance(self.plugin, Loss):
             self.plugin.annotate(trained, context)
             check_numbers(trained, self.plugin)
-            outcome |= (update or Update()).run(self.plugin, trained)
+            numbers |= (update or Update()).run(self.plugin, trained)
         for plugin in self.plugins:
             plugin.after_step(states.setdefault(plugin.name, {}), groups, context)
-        return outcome | _numbers(trained)
+        return numbers | _episode_numbers(trained)
 
     def _of_kind(self, base: Any) -> list[Any]:
         return [plugin for plugin in self.plugins if isinstance(plugin, base)]
 
-    def _picks(self, groups: list[Group], context: Context) -> Outcome:
+    def _picks(self, groups: list[Group], context: Context) -> Numbers:
         if not isinstance(self.plugin, Selector):
             return {}
+        # The trainer's stream is endless. This one ends, so that a selector which picks nothing cannot hang.
         stream = islice(cycle(group.task for group in groups), 100 * len(groups))
         picks = Counter(task.id for task in islice(self.plugin.pick(stream, context), len(groups)))
         return {f"the picks of task {group.task.id}": np.array(picks[group.task.id]) for group in groups}
@@ -90,12 +91,12 @@ class _Standardized(Advantage):
                 episode.advantages = value
 
 
-def _numbers(groups: Sequence[Group]) -> Outcome:
-    outcome: Outcome = {}
+def _episode_numbers(groups: Sequence[Group]) -> Numbers:
+    numbers: Numbers = {}
     for group in groups:
         for episode in group.episodes:
             whose = f"of episode {episode.id} of task {group.task.id}"
-            outcome[f"the copies {whose}"] = outcome.get(f"the copies {whose}", np.array(0)) + 1
-            outcome[f"the reward {whose}"] = np.array(episode.total_reward)
-            outcome |= {f"`{name}` {whose}": episode.array(name) for name in episode.arrays}
-    return outcome
+            numbers[f"the copies {whose}"] = numbers.get(f"the copies {whose}", np.array(0)) + 1
+            numbers[f"the reward {whose}"] = np.array(episode.total_reward)
+            numbers |= {f"`{name}` {whose}": episode.array(name) for name in episode.arrays}
+    return numbers
