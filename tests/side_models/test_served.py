@@ -21,14 +21,14 @@ def test_no_key_is_sent_unless_its_variable_is_named(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     server.fault = lambda request: (401, "who are you?")
     with pytest.raises(InfrastructureError, match=r"No key was sent.*api_key_env"):
-        wait_for(server.model.chat(HI, max_tokens=1))
+        run_sync(server.model.chat(HI, max_tokens=1))
     assert server.keys == {None}
 
 
 def test_a_named_variable_must_be_set(server, monkeypatch):
     monkeypatch.delenv("JUDGE_KEY", raising=False)
     with pytest.raises(InputError, match=r"JUDGE_KEY.*is not set"):
-        wait_for(SideModel(path="big", url=server.url, api_key_env="JUDGE_KEY").chat(HI, max_tokens=1))
+        run_sync(SideModel(path="big", url=server.url, api_key_env="JUDGE_KEY").chat(HI, max_tokens=1))
     assert not server.requests
 
 
