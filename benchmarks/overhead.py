@@ -1,7 +1,7 @@
 """All that we add to a large step: CPU seconds in the driver and in the rollout workers, and the driver's memory.
 
 The rollout workers, Ray and the trainer's stages are real. The generator is scripted, and the engine's ranks answer at
-once. The ratio is that of a small step's cost for a task over a large one's: 1 is linear.
+once. The ratio is a task's cost in a small step over its cost in a large one, so 1 is linear.
 """
 
 import argparse
@@ -32,6 +32,7 @@ RANKS, UPDATES, WORKERS = 64, 4, 2
 SMALL_TASKS = 64
 
 _RANKS_SECONDS: list[float] = []
+"""CPU time that this process spent standing in for ranks. It is taken off the driver's."""
 
 
 def run(repeats: int) -> Figures:
@@ -43,7 +44,7 @@ def run(repeats: int) -> Figures:
 
 def measure(sizes: list[int], model: str = MODEL) -> list[dict[str, Any]]:
     """The sizes must rise, as a process's peak memory never falls."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Ray's sockets need a short path.
         jobs = [_job(Path(folder), tasks, model) for tasks in sizes]
         connect("cpu", jobs[0].config, pack_trees=True, scratch=folder)
         import ray
@@ -69,7 +70,7 @@ def _job(folder: Path, tasks: int, model: str) -> Job:
         },
         "agentic": {
             "run_dir": str(folder / "run"),
-            "plugins": [str(Path(__file__).with_name("tasks") / "archive.py")],
+            "plugins": [str(Path(__file__).with_name("overhead_mocks.py"))],
             "tools": ["archive"],
             "tool_manager": "tags",
             "rewards": ["luck"],
@@ -84,7 +85,7 @@ def _step(job: Job, workers: Any) -> dict[str, Any]:
     """The stages of `TreeTrainer`, in its order."""
     import ray
 
-    from benchmarks.tasks.archive import Searcher
+    from benchmarks.overhead_mocks import Searcher
     from verl_agentic.adapter.learning.learner import Engines, Learner
 
     parts, tasks, context = job.parts, job.train_tasks, Context()

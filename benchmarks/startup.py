@@ -57,24 +57,15 @@ def _seconds_until(marker: str, command: list[str]) -> float:
 
 def _train_with_stock_verl(folder: Path) -> None:
     """verl's own task runner, with one worker of each kind and the same lean local Ray as ours."""
-    from omegaconf import open_dict
-
+    from benchmarks.stock_verl import make_stock
     from verl_agentic.adapter.cluster import connect
-    from verl_agentic.data import write_tasks
     from verl_agentic.recipe.load import load_recipe
 
     recipe = load_recipe("demo", [f"agentic.run_dir={folder}", *TINY_STEP])
     config, system = recipe.config, {"role": "system", "content": recipe.parts.settings.system_prompt}
     task = recipe.train_tasks["default"][0]
     task = replace(task, prompt=[system, *task.prompt], extra={"data_source": "openai/gsm8k"})
-    write_tasks(folder / "tasks.parquet", [task])
-    with open_dict(config):
-        del config["agentic"]
-    config.data.train_files = config.data.val_files = str(folder / "tasks.parquet")
-    config.data.filter_overlong_prompts = False
-    config.data.dataloader_num_workers = 0
-    config.reward.num_workers = config.transfer_queue.backend.SimpleStorage.num_data_storage_units = 1
-    config.ray_kwargs.ray_init.num_cpus = 16
+    make_stock(config, [task], folder)
     connect("cpu", config, pack_trees=False)
     from verl.trainer.main_ppo import TaskRunnerV1, run_ppo
 

@@ -9,18 +9,20 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import psutil
 
 from benchmarks.measure import Figures, ratios
-from tests.kit.scripted import byte_chat, parts_of
 from verl_agentic import Context, Episode, Group, StopReason, Task, Tool
+from verl_agentic.conformance.babble import byte_chat
+from verl_agentic.parts import Parts, assemble
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.rollout.runner import Phase, RolloutOptions, RolloutRunner
+from verl_agentic.settings import Settings
 from verl_agentic_methods.tools.python import Python
-from verl_agentic_methods.verifiers.exact_match import ExactMatch
 
 FLOOD = """import os, time
 for _ in range(200):
@@ -87,14 +89,9 @@ def run(repeats: int, episodes: int = 2000, rounds: int = 20) -> Figures:
 async def _survive(episodes: int, rounds: int, folder: Path) -> tuple[list[float], Counter[str]]:
     kinds = ["healthy" if index % 10 else FAULTS[index // 10 % len(FAULTS)] for index in range(episodes)]
     tasks = [Task(str(index), [{"role": "user", "content": f"Try {kind}."}], "5") for index, kind in enumerate(kinds)]
-    parts = parts_of(
-        tools=[Flaky(timeout=1, backoff=0.01), Python(timeout=1.5, concurrency=12)],
-        rewards=[ExactMatch()],
-        tool_manager={"name": "tags", "describe": False, "max_result_chars": 200},
-    )
     memory: list[float] = []
     outcomes: Counter[str] = Counter()
-    async with RolloutRunner(parts, RolloutOptions(1024, 2048, Phase(1)), byte_chat(), Script()) as runner:
+    async with RolloutRunner(_parts(), RolloutOptions(1024, 2048, Phase(1)), byte_chat(), Script()) as runner:
         await runner.grow_all(tasks[1:2], Context())  # The tokenizer starts its threads.
         before = _held(folder)
         for step in range(1, rounds + 1):
@@ -105,6 +102,13 @@ async def _survive(episodes: int, rounds: int, folder: Path) -> tuple[list[float
             gc.collect()
             memory.append(psutil.Process().memory_info().rss / 2**20)
     return memory, outcomes
+
+
+def _parts() -> Parts:
+    manager = {"name": "tags", "describe": False, "max_result_chars": 200}
+    parts = assemble(Settings(tool_manager=manager, rewards=[{"name": "exact_match"}]))
+    tools = [Flaky(timeout=1, backoff=0.01), Python(timeout=1.5, concurrency=12)]
+    return replace(parts, environments={"default": replace(parts.environments["default"], tools=tools)})
 
 
 def _outcome(kind: str, group: Group) -> str:

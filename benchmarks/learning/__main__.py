@@ -1,7 +1,6 @@
 """`python -m benchmarks.learning NAME` writes the tasks, warms the model up, and runs one comparison. It resumes."""
 
 import argparse
-import json
 import sys
 from contextlib import chdir
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from types import ModuleType
 from benchmarks.learning import capitals, doors, report
 from benchmarks.learning.warm_up import warm_up
 from benchmarks.measure import MODEL
+from benchmarks.tasks.rows import json_lines
 from verl_agentic.cli.main import main as verl_agentic
 
 RATES = "0.001,0.003,0.01"
@@ -21,10 +21,12 @@ TUNING_SEED = 100
 class Benchmark:
     recipe: str
     task: ModuleType
+    """It has the task `files` and the warm-up's `lessons`."""
     methods: tuple[str, ...]
     columns: dict[str, str]
     """The metrics of the table, with their titles."""
     panels: dict[str, str]
+    """The metrics of the picture, with their titles."""
 
 
 _HELD_OUT = {"eval/accuracy": "Held-out success"}
@@ -72,7 +74,7 @@ BENCHMARKS = {
 def prepare(task: ModuleType) -> None:
     Path("tasks").mkdir(exist_ok=True)
     for name, rows in task.files():
-        Path("tasks", f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        Path("tasks", f"{name}.jsonl").write_text(json_lines(rows))
     if not (model := Path("models", task.__name__.rpartition(".")[2])).exists():
         warm_up(MODEL, task.lessons, model)
 
@@ -95,10 +97,8 @@ def main() -> int:
             options = [f"--seeds={TUNING_SEED}", f"--out=tuning/{benchmark.recipe}", "--metrics=accuracy"]
             rates = f"actor_rollout_ref.actor.optim.lr={RATES}"
             return verl_agentic(["compare", recipe, rates, "trainer.test_freq=-1", *options])
-        variants = [recipe, f"method={','.join(benchmark.methods)}"]
-        if status := verl_agentic(
-            ["compare", *variants, f"--out={benchmark.recipe}", "--seeds", *map(str, args.seeds)]
-        ):
+        options = [f"--out={benchmark.recipe}", "--seeds", *map(str, args.seeds)]
+        if status := verl_agentic(["compare", recipe, f"method={','.join(benchmark.methods)}", *options]):
             return status
         outcomes = report.read(Path(benchmark.recipe), args.seeds)
         report.write(outcomes, benchmark.columns, benchmark.panels, args.name)

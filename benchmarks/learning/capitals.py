@@ -4,16 +4,16 @@ import random
 from collections.abc import Iterator
 
 from benchmarks.learning.warm_up import Lesson, Say
-from benchmarks.tasks.lookup import CAPITALS, HELD_OUT_OF_EACH_KIND, Row, invented_names
+from benchmarks.tasks.lookup import CAPITALS, HELD_OUT_OF_EACH_KIND, invented_names
+from benchmarks.tasks.rows import Row
 
 Fact = tuple[str, ...]
 
 _rng = random.Random(0)
-_real = [tuple(entry.strip().split(": ")) for entry in CAPITALS.split(",")]
 _names = invented_names(_rng)
 FACTS: dict[str, list[Fact]] = {
-    "known": _rng.sample(_real, len(_real)),
-    "unknown": [(next(_names), next(_names)) for _ in _real],
+    "known": _rng.sample(CAPITALS, len(CAPITALS)),
+    "unknown": [(next(_names), next(_names)) for _ in CAPITALS],
 }
 SPARE_NAMES = list(_names)
 """For the warm-up. No task has any of them."""
@@ -28,7 +28,7 @@ def files() -> Iterator[tuple[str, list[Row]]]:
 
 
 def lessons(rng: random.Random) -> list[Lesson]:
-    """The real capitals, without tools; and with tools, to search half the time, whatever the country."""
+    """Without tools, the model is taught the real capitals. With them, to search half the time for any country."""
 
     def invented() -> Fact:
         return tuple(rng.sample(SPARE_NAMES, 2))

@@ -6,7 +6,7 @@ from itertools import permutations, product
 
 from benchmarks.learning.plugins import DOORS
 from benchmarks.learning.warm_up import Lesson, Say
-from benchmarks.tasks.lookup import Row
+from benchmarks.tasks.rows import Row
 
 COLOURS = ("red", "blue", "green", "yellow", "black", "white", "pink")
 """The warm-up's signs. It teaches the model to treat them alike, which would make a rule for them slow to learn."""
@@ -29,7 +29,7 @@ def files() -> Iterator[tuple[str, list[Row]]]:
 
 
 def lessons(rng: random.Random) -> list[Lesson]:
-    """To take the door that a plan names, and otherwise any door. Each lesson draws a rule of its own."""
+    """The model is taught to take the door that a plan names, and otherwise any. Each lesson has its own rule."""
     return [*(_wander(rng) for _ in range(3)), *(_follow(rng, shown=rng.randint(1, len(COLOURS))) for _ in range(5))]
 
 

@@ -24,7 +24,7 @@ class Say:
 
 
 Lesson = Sequence[str | Say]
-"""Plain text in it is only read."""
+"""The model is trained on each `Say`, and only reads the plain text."""
 
 
 def warm_up(base: str, lessons: Callable[[random.Random], Sequence[Lesson]], folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Generators of the small bundled tasks."""
+"""Generators of the bundled recipes' task files. `python -m benchmarks.tasks` writes them all to recipes/data."""

@@ -1,22 +1,16 @@
-"""Writes the `selective` and `chain` tasks: `python -m benchmarks.tasks.lookup [--seed N] [--out FOLDER]`.
+"""The tasks of the recipes selective and chain.
 
 SmolLM2-135M follows examples but not instructions, so each prompt opens with a few solved questions.
 """
 
-import argparse
-import json
 import random
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
+from benchmarks.tasks.rows import Files, Row, json_lines
 from verl_agentic import Message
 
-Row = dict[str, Any]
-DATA = Path(__file__).parents[2] / "recipes" / "data"
-
 # Those that SmolLM2-135M-Instruct gives with a probability of at least 0.25 under the tool-free prompt.
-CAPITALS = """
+_CAPITALS = """
     Afghanistan: Kabul, Albania: Tirana, Algeria: Algiers, Argentina: Buenos Aires, Australia: Canberra,
     Austria: Vienna, Bangladesh: Dhaka, Belgium: Brussels, Bulgaria: Sofia, Chile: Santiago, China: Beijing,
     Cuba: Havana, Cyprus: Nicosia, Denmark: Copenhagen, Ecuador: Quito, Egypt: Cairo, England: London,
@@ -29,12 +23,13 @@ CAPITALS = """
     Taiwan: Taipei, Thailand: Bangkok, Tunisia: Tunis, Uganda: Kampala, Venezuela: Caracas, Wales: Cardiff,
     Zambia: Lusaka
 """
+CAPITALS = [tuple(entry.strip().split(": ")) for entry in _CAPITALS.split(",")]
 HELD_OUT_OF_EACH_KIND = 24
 CHAINS, HELD_OUT_CHAINS = 96, 32
 
 
 def invented_names(rng: random.Random) -> Iterator[str]:
-    """Pronounceable, and each once."""
+    """Names that can be pronounced, each of which comes once."""
     onsets = ["B", "D", "Dr", "F", "G", "Gr", "K", "M", "N", "S", "T", "V", "Z"]
     endings = ["dor", "lix", "mek", "nor", "rax", "sk", "vor", "zan"]
     names = [onset + vowel + ending for onset in onsets for vowel in "aiou" for ending in endings]
@@ -75,9 +70,8 @@ def capital_task(kind: str, country: str, capital: str) -> Row:
 
 def selective(rng: random.Random) -> tuple[list[Row], list[Row], list[str]]:
     """Half of the capitals are well known, and half are invented. The corpus has both."""
-    real = [tuple(entry.strip().split(": ")) for entry in CAPITALS.split(",")]
     names = invented_names(rng)
-    pairs = [(known, (next(names), next(names))) for known in rng.sample(real, len(real))]
+    pairs = [(known, (next(names), next(names))) for known in rng.sample(CAPITALS, len(CAPITALS))]
     rows = [row for known, new in pairs for row in (capital_task("known", *known), capital_task("unknown", *new))]
     held_out = 2 * HELD_OUT_OF_EACH_KIND
     return rows[held_out:], rows[:held_out], sorted(capital_fact(*fact) for pair in pairs for fact in pair)
@@ -109,18 +103,11 @@ def chain(rng: random.Random) -> tuple[list[Row], list[Row], list[str]]:
     return rows[HELD_OUT_CHAINS:], rows[:HELD_OUT_CHAINS], facts
 
 
-def write_all(folder: Path, seed: int = 0) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for generate in (selective, chain):
-        train, test, corpus = generate(random.Random(seed))
-        files = {"train.jsonl": map(json.dumps, train), "test.jsonl": map(json.dumps, test), "corpus.txt": corpus}
-        for name, lines in files.items():
-            (folder / f"{generate.__name__}_{name}").write_text("".join(f"{line}\n" for line in lines))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=DATA)
-    arguments = parser.parse_args()
-    write_all(arguments.out, arguments.seed)
+def files() -> Files:
+    written: Files = {}
+    for recipe, generate in {"selective": selective, "chain": chain}.items():
+        train, test, corpus = generate(random.Random(0))
+        written[f"{recipe}_train.jsonl"] = json_lines(train)
+        written[f"{recipe}_test.jsonl"] = json_lines(test)
+        written[f"{recipe}_corpus.txt"] = "".join(f"{fact}\n" for fact in corpus)
+    return written

@@ -5,25 +5,38 @@ import random
 import pytest
 from pydantic import PrivateAttr
 
-from verl_agentic import Agent, Guide, Signal, Strategy, Tool, ToolSession, ToolSpec, Verifier
+from verl_agentic import Agent, Guide, Signal, Strategy, Tool, ToolManager, ToolSession, ToolSpec, Verifier
 from verl_agentic.conformance import ConformanceError, check_plugin, checks_for
 from verl_agentic.plugin.registry import Registry
 from verl_agentic_methods.tool_managers.tags import Tags
 
 pytestmark = pytest.mark.slow
 
-BUNDLED = {
-    "strategy": ["flat", "arpo", "tree_grpo"],
-    "agent": ["react"],
-    "tool_manager": ["tags", "code"],
-    "tool": ["calculator"],
-    "reward": ["exact_match", "f1", "format"],
+EXEMPT = {
+    "strategy": {"magrpo"},  # It needs its own agent.
+    "agent": {"own_agent", "openai"},  # It needs a program.
+    "tool_manager": {"template"},  # The stand-in model's template has no tool calls.
+    "reward": {"reasoning_gym", "sql_match", "unit_tests"},  # They need tasks of their own.
 }
 
 
-@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, names in BUNDLED.items() for name in names])
-def test_a_bundled_plugin_conforms(kind, name):
-    check_plugin(Registry().find(kind, name)())
+def can_be_checked(plugin):
+    """The bundled tools, most of which need files, servers or a sandbox, have their tests in tests/tools."""
+    fields = plugin.model_fields.values()
+    return (
+        (issubclass(plugin, Strategy | Guide | Agent | ToolManager | Signal | Verifier) or plugin.name == "calculator")
+        and not any(field.is_required() or "Model" in str(field.annotation) for field in fields)
+        and plugin.name not in EXEMPT.get(plugin.kind, ())
+    )
+
+
+@pytest.mark.parametrize(
+    "plugin",
+    [entry.plugin for entry in Registry() if can_be_checked(entry.plugin)],
+    ids=lambda plugin: f"{plugin.kind}-{plugin.name}",
+)
+def test_a_registered_plugin_conforms(plugin):
+    check_plugin(plugin())
 
 
 class ExpectsAnAnswer(Verifier):

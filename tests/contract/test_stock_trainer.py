@@ -16,23 +16,19 @@ def compute_score(solution_str, **_):
 
 def train(model, folder):
     """Our CPU backend stands in for the GPU, and starts Ray without its dashboard."""
-    from omegaconf import open_dict
-
+    from benchmarks.stock_verl import make_stock
     from verl_agentic.adapter.cluster import connect
-    from verl_agentic.data import write_tasks
     from verl_agentic.recipe.load import load_recipe
 
     keys = ["data.max_response_length=8", "trainer.total_training_steps=1", "trainer.val_before_train=false"]
     keys += ["trainer.save_freq=-1", "trainer.test_freq=-1", f"agentic.run_dir={folder}"]
     recipe = load_recipe(TOY, [f"actor_rollout_ref.model.path={model}", *keys])
-    config, tasks = recipe.config, str(Path(folder, "tasks.parquet"))
-    write_tasks(tasks, [replace(task, extra={"data_source": "toy"}) for task in recipe.train_tasks["default"]])
-    with open_dict(config):
-        del config["agentic"]
-    config.data.update(train_files=tasks, val_files=tasks, filter_overlong_prompts=False, dataloader_num_workers=0)
-    config.reward.num_workers = config.transfer_queue.backend.SimpleStorage.num_data_storage_units = 1
+    config, tasks = (
+        recipe.config,
+        [replace(task, extra={"data_source": "toy"}) for task in recipe.train_tasks["default"]],
+    )
+    make_stock(config, tasks, Path(folder))
     config.reward.custom_reward_function.path = __file__
-    config.ray_kwargs.ray_init.num_cpus = 16
     config.algorithm.adv_estimator = "agentic.ipa"
     config.actor_rollout_ref.actor.policy_loss.loss_mode = "agentic.spo(epsilon=0.3)"
     connect("cpu", config, pack_trees=False)

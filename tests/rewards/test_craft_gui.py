@@ -1,11 +1,10 @@
 from collections import Counter
 from itertools import cycle, islice
-from pathlib import Path
 
 import pytest
 
 from tests.kit.stages import verified
-from verl_agentic import Call, Context, Episode, InputError, StopReason, Task, Turn, import_file
+from verl_agentic import Call, Context, Episode, InputError, StopReason, Task, Turn
 from verl_agentic_methods.rewards.craft_gui import CraftGui, Curriculum
 from verl_agentic_methods.verifiers.action_match import ActionMatch
 
@@ -83,9 +82,3 @@ def test_the_terms_add_up_and_one_without_a_reference_is_zero(server):
 def test_a_malformed_reference_is_named():
     with pytest.raises(InputError, match=r"task t: actions\.0\.box"):
         verified(ActionMatch(), episode(), Task("t", [], extra={"actions": [{"name": "tap", "box": [1]}]}))
-
-
-def test_the_bundled_tasks_are_those_that_their_script_writes():
-    data = Path(__file__).parents[2] / "recipes" / "data"
-    for name, text in import_file(data / "make_reward_tasks.py").files():
-        assert (data / name).read_text() == text

@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks.tasks.lookup import DATA, write_all
 from tests.kit.scripted import ScriptedGenerator, byte_chat
 from verl_agentic import Context
 from verl_agentic.learn.stages import assign_advantages, shape_rewards
@@ -64,8 +63,3 @@ def test_half_of_the_selective_tasks_are_known(tiny_model_path):
     for tasks in (recipe.train_tasks["default"], recipe.val_tasks["default"]):
         assert [task.extra["kind"] for task in tasks] == ["known", "unknown"] * (len(tasks) // 2)
         assert "search" not in str(tasks[0].extra["tool_free_prompt"])
-
-
-def test_the_bundled_files_are_what_the_seed_generates(tmp_path):
-    write_all(tmp_path)
-    assert [file.read_text() == (DATA / file.name).read_text() for file in tmp_path.iterdir()] == [True] * 6

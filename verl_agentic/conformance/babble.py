@@ -14,7 +14,7 @@ _PHRASES = ("", "5", "<answer>5</answer>", "<answer>", '{"name": "echo", "argume
 class Babbler:
     def __init__(self, phrases: Sequence[str]) -> None:
         """About half of what it writes is drawn from `phrases`. A third of its phrases break off in the middle."""
-        self.chat = _byte_chat()
+        self.chat = byte_chat()
         self._phrases = phrases or _PHRASES
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
@@ -49,5 +49,5 @@ def byte_tokenizer() -> Any:
 
 
 @cache
-def _byte_chat() -> Chat:
+def byte_chat() -> Chat:
     return Chat(byte_tokenizer())

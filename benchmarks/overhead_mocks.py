@@ -1,4 +1,4 @@
-"""A search that never ends, played by a generator that costs next to nothing."""
+"""The overhead benchmark's tool, verifier and generator: a search that never ends, and costs next to nothing."""
 
 import random
 from collections.abc import Sequence

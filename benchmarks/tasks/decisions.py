@@ -1,17 +1,16 @@
-"""Writes the task files of the recipes orchestrate and phone into the folder that it is in."""
+"""The tasks of the recipes orchestrate and phone, each of which lists an expert's decisions."""
 
-import json
 import random
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
+
+from benchmarks.tasks.rows import Files, Row, split
 
 BUTTONS = ("Mail", "Maps", "Notes", "Search", "Send", "Back")
 WORDS = ("milk", "hello", "Oslo", "train")
 PHONE_STEPS = (1, 2, 3, 4, 5, 9)
 
 
-def orchestration_task(rng: random.Random, index: int) -> dict[str, Any]:
+def orchestration_task(rng: random.Random, index: int) -> Row:
     total, *factors = (rng.randint(11, 99) for _ in range(2 + index % 2))
     question, trajectory = f"What is {'*'.join(map(str, [total, *factors]))}?", []
     for factor in factors:
@@ -22,7 +21,7 @@ def orchestration_task(rng: random.Random, index: int) -> dict[str, Any]:
     return {"question": question, "answer": str(total), "trajectory": trajectory}
 
 
-def phone_task(rng: random.Random, index: int) -> dict[str, Any]:
+def phone_task(rng: random.Random, index: int) -> Row:
     places = {name: (rng.randrange(10, 100, 10), 20 + 30 * row) for row, name in enumerate(rng.sample(BUTTONS, 3))}
     orders, actions = [], list[dict[str, Any]]()
     for step in range(PHONE_STEPS[index % len(PHONE_STEPS)]):
@@ -38,15 +37,9 @@ def phone_task(rng: random.Random, index: int) -> dict[str, Any]:
     return {"question": question, "answer": tapped, "actions": actions}
 
 
-def files() -> Iterator[tuple[str, str]]:
-    """Each file's name and text. The first fifth of a recipe's tasks is held out."""
+def files() -> Files:
+    written: Files = {}
     for recipe, make in {"orchestrate": orchestration_task, "phone": phone_task}.items():
         rng = random.Random(0)
-        rows = [make(rng, index) for index in range(30)]
-        for split, part in {"val": rows[:6], "train": rows[6:]}.items():
-            yield f"{recipe}_{split}.jsonl", "".join(f"{json.dumps(row)}\n" for row in part)
-
-
-if __name__ == "__main__":
-    for name, text in files():
-        Path(__file__).with_name(name).write_text(text)
+        written |= split(recipe, [make(rng, index) for index in range(30)], held_out=6)
+    return written

@@ -1,0 +1,11 @@
+from pathlib import Path
+
+from benchmarks.tasks import arithmetic, decisions, lookup, tool_examples
+
+FOLDER = Path(__file__).parents[2] / "recipes" / "data"
+GENERATORS = (arithmetic, decisions, lookup, tool_examples)
+
+if __name__ == "__main__":
+    for generator in GENERATORS:
+        for name, text in generator.files().items():
+            (FOLDER / name).write_text(text)

@@ -1,0 +1,10 @@
+import pytest
+
+from benchmarks.tasks.__main__ import FOLDER, GENERATORS
+
+
+@pytest.mark.slow
+def test_the_bundled_task_files_are_what_their_generators_write():
+    written = {name: text for generator in GENERATORS for name, text in generator.files().items()}
+    assert written.keys() >= {file.name for file in FOLDER.glob("*.jsonl")}
+    assert [name for name, text in written.items() if (FOLDER / name).read_text() != text] == []
