@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.comparison.plan import Budget
-from verl_agentic.comparison.results import Outcome, interval_text
+from verl_agentic.comparison.fairness import TrainingBudget
+from verl_agentic.comparison.results import VariantOutcome, interval_text
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
 
@@ -14,19 +14,19 @@ PER_EPISODE, PER_DISTINCT = "tokens/per_episode", "tokens/per_distinct_episode"
 _DIVISORS = {PER_EPISODE: "episodes/trained", PER_DISTINCT: "episodes/distinct"}
 
 
-def read(folder: Path, seeds: Sequence[int]) -> list[Outcome]:
+def read(folder: Path, seeds: Sequence[int]) -> list[VariantOutcome]:
     variants = json.loads((folder / "results.json").read_text())["variants"]
     return [
-        Outcome(
+        VariantOutcome(
             variant["name"],
-            Budget(**variant["budget"]),
+            TrainingBudget(**variant["budget"]),
             {seed: _lines(RunFolder(folder / variant["name"] / f"seed-{seed}")) for seed in seeds},
         )
         for variant in variants
     ]
 
 
-def write(outcomes: Sequence[Outcome], columns: Mapping[str, str], panels: Mapping[str, str], name: str) -> None:
+def write(outcomes: Sequence[VariantOutcome], columns: Mapping[str, str], panels: Mapping[str, str], name: str) -> None:
     from verl_agentic.comparison.plot import draw
 
     rows = [["Method", *columns.values()], ["---"] * (len(columns) + 1)]
@@ -37,7 +37,7 @@ def write(outcomes: Sequence[Outcome], columns: Mapping[str, str], panels: Mappi
     print(f"\n{table}\nWrote {Path(name).absolute()}.md and .png.")
 
 
-def _scores(outcome: Outcome, metric: str) -> list[float]:
+def _scores(outcome: VariantOutcome, metric: str) -> list[float]:
     if metric not in _DIVISORS:
         return list(outcome.scores(metric).values())
     tokens, episodes = outcome.scores("tokens/generated"), outcome.scores(_DIVISORS[metric])

@@ -1,6 +1,7 @@
 """`compare` around its training, for which a stand-in writes metrics."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import pytest
 from tests.training.runs import TOY
 from verl_agentic.adapter.launch.sharing import sessions
 from verl_agentic.cli.main import main
-from verl_agentic.comparison.plan import Budget, plan_runs
-from verl_agentic.comparison.results import Outcome
+from verl_agentic.comparison.fairness import TrainingBudget
+from verl_agentic.comparison.plan import plan_runs
+from verl_agentic.comparison.results import VariantOutcome
 from verl_agentic.comparison.variants import read_variants
+from verl_agentic.episode import Group, Task
 from verl_agentic.errors import InputError, TrainingError
+from verl_agentic.runs.folder import RunFolder
 
 LR = "actor_rollout_ref.actor.optim.lr"
 
@@ -112,7 +116,7 @@ def test_it_resumes_and_reports_intervals_over_seeds(compare, capsys):
     printed, table = capsys.readouterr(), (compare.out / "table.md").read_text()
     assert "grpo, seed 1: no memory" in printed.err and table in printed.out
     cells = [cell.strip() for cell in table.splitlines()[-1].split("|")[1:-1]]
-    assert cells == ["rloo", "0.500 ± 1.271", "1.500 ± 0.000", "20", "0"]
+    assert cells == ["rloo", "2", "0.500 ± 1.271", "1.500 ± 0.000", "20", "0"]
     grpo, _ = json.loads((compare.out / "results.json").read_text())["variants"]
     assert grpo["metrics"]["eval/accuracy"]["seeds"] == {"0": 0, "1": 0.2}
     assert (compare.out / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -132,6 +136,38 @@ def test_finished_runs_are_not_passed_off_as_others(compare, capsys):
 
 
 @pytest.mark.slow
+def test_a_comparison_that_was_copied_without_its_checkpoints_trains_nothing_again(compare, common, tmp_path):
+    common.remove("trainer.save_freq=-1")
+    assert compare(TOY) == 0
+    compare.out = shutil.copytree(compare.out, tmp_path / "copy")
+    assert compare(TOY) == 0 and compare.trained == ["toy/seed-0"]
+
+
+@pytest.mark.slow
+def test_finished_runs_are_compared_as_they_are(compare, capsys, tmp_path):
+    assert compare(TOY, "method=grpo,rloo", seeds="01") == 0
+    first, second = compare.out / "grpo/seed-1", compare.out / "rloo/seed-1"
+
+    def printed(*arguments):
+        capsys.readouterr()
+        status = main(["compare", *map(str, arguments), "--out", str(tmp_path / "again")])
+        return status, "".join(capsys.readouterr())
+
+    assert (compare.out / "table.md").read_text() in printed(compare.out)[1]
+    assert (tmp_path / "again/results.json").read_text() == (compare.out / "results.json").read_text()
+    status, text = printed(first, second)
+    assert status == 0 and "no intervals" in text and "±" not in text and "| rloo/seed-1 | 1     | 0.600 " in text
+    assert "--seeds" in printed(first, "--seeds", 1)[1]
+    for path, question in [(first, "One?"), (second, "Another?")]:
+        RunFolder(path).add_episodes([Group(Task("1", [{"role": "user", "content": question}]), [])], 2, True)
+    assert "different held-out tasks" in printed(first, second)[1]
+    RunFolder(second).add_metrics(3, {})
+    assert "the budgets are unequal" in printed(first, second)[1]
+    RunFolder(second).rewind(1)
+    assert "is not finished: it has trained 1 steps" in printed(first, second)[1] and len(compare.trained) == 4
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "sizes"),
     [
@@ -148,5 +184,7 @@ def test_runs_share_workers_only_if_they_would_start_the_same(common, overrides,
 
 def test_a_score_from_before_training_is_not_passed_off_as_the_result():
     before, trained = {"step": 0, "eval/accuracy": 0.25}, {"step": 1, "accuracy": 1.0}
-    outcome = Outcome("grpo", Budget(1, 1, 1), {0: [before, trained], 1: [before, trained | {"eval/accuracy": 0.75}]})
+    outcome = VariantOutcome(
+        "grpo", TrainingBudget(1, 1, 1), {0: [before, trained], 1: [before, trained | {"eval/accuracy": 0.75}]}
+    )
     assert outcome.scores("eval/accuracy") == {1: 0.75}

@@ -10,6 +10,7 @@ from verl_agentic import InputError
 from verl_agentic.adapter.checkpoint import Checkpoint
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.runs.marker import Marker
 
 WEIGHT = torch.arange(15.0).reshape(5, 3)
 
@@ -52,7 +53,7 @@ def test_eval_takes_the_weights_that_verl_saved_last(command, tmp_path, tiny_mod
         for parameter in filter(lambda each: each.requires_grad, worker.engine.module.parameters()):
             parameter.normal_(0, 0.2)
     worker.engine.save_checkpoint(str(run.checkpoint(7) / "actor"), global_step=7)
-    run.commit_checkpoint(7, {}, keep=None)
+    run.commit_checkpoint(Marker(7), keep=None)
 
     def play(*arguments):
         keys = ["agentic.max_turn_tokens=4", f"agentic.run_dir={run.path}"]

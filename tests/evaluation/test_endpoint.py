@@ -16,9 +16,10 @@ def test_the_report_has_each_subset(command, server):
     code, out, _ = command("eval", "--endpoint", server.url, "--json", "--by", "size", "--samples", 3)
     whole, big, small = json.loads(out)["results"]
     assert (code, whole["tasks"], whole["episodes"], big["subset"]) == (0, 4, 12, "big")
-    expected = {"accuracy": 0.75, "pass@2": 0.75, "pass@3": 0.75, "tool_calls": 1, "stop/answer": 1, "turns": 2}
+    expected = {"accuracy": 0.75, "pass@2": 0.75, "pass@3": 0.75, "stop/answer": 1}
+    expected |= {"reward/mean": 0.75, "tool_calls/mean": 1, "turns/mean": 2}
     assert means(whole).items() >= expected.items()
-    assert means(whole)["tokens/generated"] == len("<calculator>1+1</calculator><answer>2</answer>")
+    assert means(whole)["tokens/generated_mean"] == len("<calculator>1+1</calculator><answer>2</answer>")
     assert (means(big)["accuracy"], means(small)["accuracy"]) == (0.5, 1)
     assert whole["metrics"]["accuracy"]["low"] == pytest.approx(0.3006, abs=1e-4)
 
@@ -26,7 +27,7 @@ def test_the_report_has_each_subset(command, server):
 def test_a_server_with_our_tokenizer_gets_token_ids(command, server):
     _, out, _ = command("eval", "--endpoint", server.url.removesuffix("/v1"), "--temperature", 0.5)
     assert f"Model: strong at {server.url}, by token ids" in out
-    assert "accuracy               0.750   [0.301, 0.954]" in out
+    assert "accuracy                   0.750   [0.301, 0.954]" in out
     request = server.requests[-1]
     assert byte_chat().decode(request["prompt"]).endswith("</result>")
     assert (request["model"], request["temperature"]) == ("strong", 0.5)

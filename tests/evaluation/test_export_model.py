@@ -9,6 +9,7 @@ from tests.kit.engines import cpu_worker
 from tests.kit.tiny import save_tiny_model
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.runs.marker import Marker
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ def test_transformers_loads_what_verls_fsdp_engine_saved(command, tmp_path, arch
     worker, run, out = cpu_worker(base, lora_rank=lora_rank), RunFolder(tmp_path / "run"), tmp_path / "out"
     disturb(worker.engine.module)
     worker.engine.save_checkpoint(str(run.checkpoint(7) / "actor"), global_step=7)
-    run.commit_checkpoint(7, {}, keep=None)
+    run.commit_checkpoint(Marker(7), keep=None)
     keys = [f"agentic.run_dir={run.path}", f"actor_rollout_ref.model.path={base}", "agentic.max_turn_tokens=4"]
     assert command("export-model", *keys, "--out", out)[0] == 0
     assert_same_model(out, worker.engine.module)
@@ -54,7 +55,7 @@ def test_the_weights_or_the_adapter_in_megatrons_layout_are_exported(command, tm
     (model := disturb(AutoModelForCausalLM.from_pretrained(tiny_model_path))).save_pretrained(folder)
     assert command("export-model", "--checkpoint", folder.parents[2], "--out", tmp_path / "whole")[0] == 0
     assert_same_model(tmp_path / "whole", model)
-    assert command("export-model", "--checkpoint", folder.parents[2], "--out", tmp_path / "half", "--dtype=bfloat16")
+    command("export-model", "--checkpoint", folder.parents[2], "--out", tmp_path / "half", "--dtype=bfloat16")
     assert json.loads((tmp_path / "half" / "config.json").read_text())["dtype"] == "bfloat16"
 
     shutil.rmtree(folder)

@@ -8,14 +8,13 @@ import pytest
 from rich.console import Console
 
 from tests.kit.scripted import TASK, grow_groups
-from verl_agentic import InputError, Strategy, Task
+from verl_agentic import InputError, Strategy
 from verl_agentic.errors import TrainingError
-from verl_agentic.runs import claim as claiming
-from verl_agentic.runs.claim import claim
 from verl_agentic.runs.display import Display
 from verl_agentic.runs.episodes import encode_group, plain, read_groups, write_groups
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.journal import Journal
+from verl_agentic.runs.marker import Marker, read_marker, write_marker
 from verl_agentic.runs.state import decode_states, encode_states
 
 
@@ -64,6 +63,14 @@ def test_a_bad_episode_file_names_its_line(tmp_path, line, cause):
         list(read_groups(tmp_path / "trees.jsonl"))
 
 
+def test_a_turn_whose_segment_is_missing_is_not_read_without_it(group, tmp_path):
+    record = json.loads(as_json(group))
+    record["episodes"][0]["turns"][0]["observation"] = len(record["segments"])
+    (tmp_path / "trees.jsonl").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="line 1: not an episode tree"):
+        list(read_groups(tmp_path / "trees.jsonl"))
+
+
 def test_state_comes_back_equal_or_is_refused(group):
     state = {"counts": {("a", 1): 2.5, 7: None}, "$type": [np.float32(0.5), (1, "x")], "task": TASK}
     saved = json.dumps(encode_states({"m": state, "n": {"best": group.episodes[0]}}))
@@ -79,61 +86,61 @@ def test_only_a_marked_checkpoint_counts_and_rewinding_drops_what_followed(group
         folder.add_metrics(step, {"x": np.float32(step), "y": float("nan")})
         folder.add_episodes([group], step, validating=False)
         folder.checkpoint(step).mkdir(parents=True)
-    folder.commit_checkpoint(9, {}, keep=1)
-    folder.commit_checkpoint(10, {}, keep=1)
+    folder.commit_checkpoint(Marker(9), keep=1)
+    folder.commit_checkpoint(Marker(10), keep=1)
     assert folder.latest_checkpoint() == folder.checkpoint(10) and not folder.checkpoint(9).exists()
     folder.rewind(10)
     assert folder.read_metrics() == [{"step": 9, "x": 9, "y": None}, {"step": 10, "x": 10, "y": None}]
     assert sorted(file.name for file in folder.episodes.iterdir()) == ["train-000009.jsonl", "train-000010.jsonl"]
 
 
-RECIPE = "trainer: {total_training_steps: 2}\nagentic: {loss: {name: ppo_clip}, seed: 0}\n"
+@pytest.mark.parametrize("keep", [None, 0, -1])
+def test_without_a_positive_limit_every_checkpoint_is_kept(tmp_path, keep):
+    folder = RunFolder(tmp_path)
+    for step in (1, 2, 3):
+        folder.commit_checkpoint(Marker(step), keep)
+    assert folder.checkpoint_steps() == [1, 2, 3]
 
 
-def take(folder, recipe=RECIPE, tasks=(TASK,)):
-    with claim(folder, recipe, tasks):
-        return folder.recipe.read_text()
-
-
-@pytest.fixture
-def used(tmp_path):
-    folder = RunFolder(tmp_path / "run")
-    take(folder)
-    folder.add_metrics(1, {})
-    return folder
+def test_a_copy_of_a_checkpoint_under_another_name_is_neither_resumed_nor_pruned(tmp_path):
+    folder = RunFolder(tmp_path)
+    for name in ("global_step_1_0", "global_step_9 (best)"):
+        write_marker(folder.checkpoints / name, Marker(1))
+    folder.commit_checkpoint(Marker(2), keep=1)
+    assert folder.latest_checkpoint() == folder.checkpoint(2) and len(list(folder.checkpoints.iterdir())) == 3
 
 
 @pytest.mark.parametrize(
-    ("recipe", "tasks", "cause"),
+    ("text", "cause"),
     [
-        (RECIPE.replace("seed: 0", "seed: 1"), [TASK], "agentic.seed: 0 -> 1"),
-        (RECIPE.replace("ppo_clip", "ppo_clip, clip_high: 1"), [TASK], "agentic.loss.clip_high: None -> 1"),
-        (RECIPE, [Task("other", [])], "the training tasks differ"),
+        ('{"version": 2, "anything": []}', "needs a newer verl-agentic"),
+        ('{"version": 1, "sta', "not a checkpoint's state"),
+        ('{"version": 1, "step": 1, "untrained_tasks": [], "states": {"m": {"$type": "set"}}}', "unknown type 'set'"),
     ],
 )
-def test_another_recipe_is_refused_and_nothing_is_lost(used, recipe, tasks, cause):
-    with pytest.raises(InputError, match=f"(?s){cause}.*may change only: trainer.total_training_steps"):
-        take(used, recipe, tasks)
-    assert used.recipe.read_text() == RECIPE and len(used.read_metrics()) == 1
+def test_a_bad_marker_is_named(tmp_path, text, cause):
+    (tmp_path / "agentic.json").write_text(text)
+    with pytest.raises(InputError, match=f"agentic.json: .*{cause}"):
+        read_marker(tmp_path)
 
 
-def test_a_run_may_be_extended_and_one_that_never_stepped_replaced(used, tmp_path):
-    assert "steps: 5" in take(used, RECIPE.replace("steps: 2", "steps: 5"))
-    take(fresh := RunFolder(tmp_path / "fresh"))
-    assert "seed: 1" in take(fresh, RECIPE.replace("seed: 0", "seed: 1"))
+def test_a_marker_tells_its_step_wherever_it_lies_and_a_stock_checkpoint_by_its_name(tmp_path):
+    write_marker(tmp_path / "exported", marker := Marker(7, {"m": {"task": TASK}}, 0.25, [TASK]))
+    assert read_marker(tmp_path / "exported") == marker and read_marker(tmp_path / "global_step_3") == Marker(3)
 
 
-def test_a_users_own_files_are_not_taken_for_a_run(tmp_path):
-    (tmp_path / "recipe.yaml").write_text("mine")
-    with pytest.raises(InputError, match="is not a run folder"):
-        take(RunFolder(tmp_path))
-    assert (tmp_path / "recipe.yaml").read_text() == "mine"
+def test_steps_without_a_checkpoint_are_not_dropped_in_silence(tmp_path):
+    folder, events = RunFolder(tmp_path), {}
+    folder.add_metrics(3, {})
+    Journal(folder, None, None, events.__setitem__).begin(0, 5)
+    assert "the 3 steps so far run again" in events["notice"] and folder.read_metrics() == []
 
 
-def test_two_runs_cannot_share_a_folder(used, monkeypatch):
-    monkeypatch.setattr(claiming, "_LOCK_SECONDS", 0)
-    with claim(used, RECIPE, [TASK]), pytest.raises(InputError, match="another run is using"):
-        take(used)
+def test_two_runs_cannot_share_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("verl_agentic.runs.folder._LOCK_SECONDS", 0)
+    folder = RunFolder(tmp_path)
+    with folder.locked(), pytest.raises(InputError, match="another run is using"), folder.locked():
+        pass
 
 
 def test_the_summary_shows_the_models_text_as_text(group, tmp_path):

@@ -13,7 +13,7 @@ import yaml
 from benchmarks.browser import chromium, viewing
 from tests.training.runs import TOY, Run
 from tests.viewer.pages import MARKUP, tints, watched_page
-from verl_agentic.runs.folder import read_marker
+from verl_agentic.runs.marker import read_marker
 
 pytestmark = pytest.mark.slow
 
@@ -129,7 +129,7 @@ def test_a_recipes_own_plugins_run_in_every_kind_of_process(run):
 def test_state_is_written_once_a_step_read_by_workers_and_saved(run):
     seen = [{e.labels["sum_of_steps"] for group in run.groups(step) for e in group.episodes} for step in (1, 2, 3)]
     assert seen == [{0}, {1}, {3}]
-    assert read_marker(run.folder.latest_checkpoint())["states"] == {"diary": {"sum": 6}}
+    assert read_marker(run.folder.latest_checkpoint()).states == {"diary": {"sum": 6}}
     assert all(episode.labels == {} for group in run.groups(3, validating=True) for episode in group.episodes)
 
 

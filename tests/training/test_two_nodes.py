@@ -20,8 +20,9 @@ from verl_agentic.adapter.launch.processes import end_session
 from verl_agentic.learn.task_order import TaskOrder
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.runs.episodes import read_groups
-from verl_agentic.runs.folder import RunFolder, read_marker
+from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.journal import Journal
+from verl_agentic.runs.marker import read_marker
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +116,7 @@ def test_killing_a_worker_at_the_barrier_or_after_it_loses_no_task_budget_or_sta
         assert sorted(Counter(nodes).values()) == [2, 2]
     assert all(line["actor/grad_norm"] > 0 for line in run.read_metrics())
     assert all(line["training/rollout_probs_diff_max"] < 1e-5 for line in run.read_metrics())
-    assert read_marker(run.checkpoint(2))["states"]["diary"] == {"sum": 3}
+    assert read_marker(run.checkpoint(2)).states["diary"] == {"sum": 3}
 
 
 def test_a_turn_that_new_weights_cut_has_each_parts_own_version_logprobs_and_entropies(results, tiny_model_path):

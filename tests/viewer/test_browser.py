@@ -9,9 +9,8 @@ from playwright.sync_api import expect
 from benchmarks.browser import chromium
 from tests.viewer.pages import MARKUP, tints, watched_page
 from verl_agentic.cli.main import main
-from verl_agentic.runs.claim import claim
-from verl_agentic.viewer.run import find_runs
-from verl_agentic.viewer.server import Server
+from verl_agentic.viewer.run import open_runs
+from verl_agentic.viewer.server import ViewerServer
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=20_000)
@@ -34,7 +33,7 @@ def serve():
     with ExitStack() as stack:
 
         def start(*folders):
-            server = stack.enter_context(Server(find_runs([str(folder.path) for folder in folders]), 0))
+            server = stack.enter_context(ViewerServer(open_runs([str(folder.path) for folder in folders]), 0))
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
             stack.callback(server.shutdown)
             return server.url
@@ -147,14 +146,13 @@ def test_runs_are_overlaid_and_a_link_restores_the_view(page, browser, make_run,
 
 def test_it_follows_a_live_run_until_something_is_chosen(page, groups, make_run, serve):
     run = make_run(steps=0)
-    run.manifest.touch()
     step = page.locator("#step-name")
 
     def train(number):
         run.add_episodes(groups, number, validating=False)
         run.add_metrics(number, {"reward/mean": number})
 
-    with claim(run, "agentic: {}", []):
+    with run.locked():
         page.goto(serve(run))
         expect(page.locator(".live")).to_be_visible()
         expect(step).to_have_text("Step 0")

@@ -14,11 +14,11 @@ from tests.kit.scripted import TASK, byte_chat
 from verl_agentic import Episode, Group, Segment, Turn
 from verl_agentic.cli.main import main
 from verl_agentic.viewer import run as reading
-from verl_agentic.viewer.export import spread
+from verl_agentic.viewer.one_file import spread
 from verl_agentic.viewer.page import as_json
 from verl_agentic.viewer.resources import PAGE, resource
-from verl_agentic.viewer.run import find_runs
-from verl_agentic.viewer.server import Server
+from verl_agentic.viewer.run import open_runs
+from verl_agentic.viewer.server import ViewerServer
 from verl_agentic.viewer.trees import in_full, token_texts
 
 
@@ -35,7 +35,7 @@ def test_each_sampled_token_has_its_own_numbers(groups, make_run):
     episode.advantages = episode.array("advantages")
     folder.add_episodes(groups, 1, validating=False)
     episode.arrays = before
-    shown = resource(find_runs([str(folder.path)]), "runs/0/train/1/trees/0")["episodes"][1]
+    shown = resource(open_runs([str(folder.path)]), "runs/0/train/1/trees/0")["episodes"][1]
     first, second = shown["turns"]
     assert "".join(first["tokens"]) == "Hm. <shout>five</shout>" and first["observed"] == len("<result>FIVE</result>")
     assert first["advantage"] + second["advantage"] == [None] * 4 + [*range(episode.action_tokens)]
@@ -54,7 +54,7 @@ def test_only_the_trees_asked_for_are_parsed(groups, make_run, monkeypatch):
     folder, parsed, parse = make_run(), [], reading.parse_group
     folder.add_episodes(groups * 50, 1, validating=False)
     monkeypatch.setattr(reading, "parse_group", lambda line, where: parsed.append(where) or parse(line, where))
-    runs = find_runs([str(folder.path)])
+    runs = open_runs([str(folder.path)])
     assert resource(runs, "runs/0")["episodes"] == {"train": [1, 2, 3], "eval": [0]} and not parsed
     for number in (140, 2, 149, 71):
         assert resource(runs, f"runs/0/train/1/trees/{number}")["id"] == "loop"
@@ -79,7 +79,7 @@ def test_only_the_trees_asked_for_are_parsed(groups, make_run, monkeypatch):
     ],
 )
 def test_the_server_is_on_loopback_and_answers_only_to_its_own_name(make_run, host, path, status):
-    with Server(find_runs([str(make_run().path)]), 0) as server:
+    with ViewerServer(open_runs([str(make_run().path)]), 0) as server:
         assert server.socket.getsockname()[0] == "127.0.0.1"
         threading.Thread(target=server.handle_request).start()
         connection = http.client.HTTPConnection(*server.server_address)
@@ -90,13 +90,13 @@ def test_the_server_is_on_loopback_and_answers_only_to_its_own_name(make_run, ho
 def test_a_folder_of_runs_stands_for_them(make_run, tmp_path):
     for name in ("grpo/seed-0", "arpo/seed-0", "alone"):
         make_run(f"all/{name}", steps=0)
-    runs = find_runs([str(tmp_path / "all"), str(tmp_path / "all/alone")])
+    runs = open_runs([str(tmp_path / "all"), str(tmp_path / "all/alone")])
     assert [run.name for run in runs] == ["all/alone", "arpo/seed-0", "grpo/seed-0"]
 
 
 def test_a_small_file_keeps_all_curves_and_evenly_spread_steps(make_run, tmp_path, capsys):
     run = make_run(steps=9).path
-    step = sum(len(as_json(resource(find_runs([str(run)]), f"runs/0/train/1/trees/{n}"))) for n in range(3))
+    step = sum(len(as_json(resource(open_runs([str(run)]), f"runs/0/train/1/trees/{n}"))) for n in range(3))
     assert main(["view", str(run), "--out", str(tmp_path / "a.html"), "--size", str(2.9 * step / 1e6)]) == 0
     assert "4 of 10 steps" in capsys.readouterr().out
     overview = json.loads(re.search('id="runs/0">(.*)</script>', (tmp_path / "a.html").read_text())[1])

@@ -1,48 +1,92 @@
 """`verl-agentic compare`: several variants and seeds under one budget, to a table and a plot."""
 
+from __future__ import annotations
+
 import argparse
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from verl_agentic.cli.train import stop_on_signals
 from verl_agentic.cli.validate import add_recipe_arguments
+from verl_agentic.errors import InputError
+
+if TYPE_CHECKING:
+    from verl_agentic.comparison.results import VariantOutcome
+
+SEEDS = (0, 1, 2)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    summary = "train several recipes, methods or settings on several seeds, to a table and a plot"
-    usage = "%(prog)s RECIPE [RECIPE ...] [key=value[,value ...] ...] [options]"
+    summary = "compare recipes, methods or settings over several seeds, or finished runs, in a table and a plot"
+    usage = (
+        "%(prog)s RECIPE [RECIPE ...] [key=value[,value ...] ...] [options]\n"
+        "       %(prog)s RUN_DIR [RUN_DIR ...] [options]"
+    )
     example = "For example: verl-agentic compare selective method=grpo,eapo. The same command resumes."
     parser = commands.add_parser("compare", help=summary, description=summary, usage=usage, epilog=example)
     add_recipe_arguments(parser)
-    parser.add_argument("--seeds", metavar="N", type=int, nargs="+", default=[0, 1, 2], help="the default is 0 1 2")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="the default is runs/compare-RECIPE")
+    parser.add_argument("--seeds", metavar="N", type=int, nargs="+", help="the default is 0 1 2")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="the default is runs/compare-NAME")
     metrics = "names in metrics.jsonl; the default is held-out accuracy and calls, and the reward"
     parser.add_argument("--metrics", metavar="NAME", nargs="+", help=metrics)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.comparison import results
+    from verl_agentic.runs.find import runs_in
+
+    names = [args.recipe, *args.overrides]
+    # A recipe may have a folder of the same name beside it, so a first name with a YAML file is that recipe.
+    if runs_in(Path(args.recipe).expanduser()) and not Path(f"{args.recipe}.yaml").is_file():
+        outcomes, out = _read_finished(names, args)
+    else:
+        outcomes, out = _train(names, args)
+    _report(outcomes, args.metrics, out)
+    return 0
+
+
+def _train(names: list[str], args: argparse.Namespace) -> tuple[list[VariantOutcome], Path]:
     from verl_agentic.comparison.plan import plan_runs
+    from verl_agentic.comparison.results import read_outcomes
     from verl_agentic.comparison.running import finish
     from verl_agentic.comparison.variants import read_variants
-    from verl_agentic.runs.files import write_atomically
 
-    variants = read_variants([args.recipe, *args.overrides])
-    out = (args.out or Path("runs", f"compare-{Path(variants[0].recipe).stem}")).expanduser()
-    runs = plan_runs(variants, args.seeds, out)
+    variants = read_variants(names)
+    out = _out(args, Path(variants[0].recipe).stem)
+    runs = plan_runs(variants, args.seeds or SEEDS, out)
     stop_on_signals()
     finish(runs, out)
+    return read_outcomes(runs), out
 
+
+def _read_finished(names: list[str], args: argparse.Namespace) -> tuple[list[VariantOutcome], Path]:
+    from verl_agentic.comparison.finished import read_finished
+
+    if args.seeds:
+        raise InputError("--seeds: finished runs have their own. Name a recipe to train more")
+    return read_finished(names), _out(args, "-".join(Path(name).resolve().name for name in names)[:100])
+
+
+def _out(args: argparse.Namespace, name: str) -> Path:
+    return (args.out or Path("runs", f"compare-{name}")).expanduser()
+
+
+def _report(outcomes: list[VariantOutcome], wanted: list[str] | None, out: Path) -> None:
+    from verl_agentic.comparison import results
     from verl_agentic.comparison.plot import draw
+    from verl_agentic.runs.files import write_atomically
 
-    outcomes = results.read_outcomes(runs)
-    metrics = results.choose_metrics(outcomes, args.metrics)
+    metrics = results.choose_metrics(outcomes, wanted)
     table = results.table(outcomes, metrics)
-    write_atomically(out / "table.md", [table])
-    write_atomically(out / "results.json", [json.dumps(results.as_record(outcomes, metrics), indent=2)])
-    draw(outcomes, {metric: metric for metric in metrics}, out / "curves.png")
-    spread = f"Means over {len(args.seeds)} seeds, with 95% intervals" if len(args.seeds) > 1 else "One seed"
-    print(f"\n{spread}. The budget is {runs[0].budget.episodes:,} episodes a run.\n\n{table}")
+    try:
+        write_atomically(out / "table.md", [table])
+        write_atomically(out / "results.json", [json.dumps(results.as_record(outcomes, metrics), indent=2)])
+        draw(outcomes, {metric: metric for metric in metrics}, out / "curves.png")
+    except OSError as error:
+        raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None
+    spread = "One seed each gives no intervals, so a difference may be luck"
+    if any(len(outcome.seeds) > 1 for outcome in outcomes):
+        spread = "Means over seeds, with 95% intervals"
+    print(f"\n{spread}. The budget is {outcomes[0].budget.episodes:,} episodes a run.\n\n{table}")
     print(f"Wrote table.md, results.json and curves.png to {out}.")
-    return 0

@@ -6,7 +6,6 @@ import argparse
 import asyncio
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +42,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.evaluation.report import describe, summarize
+    from verl_agentic.evaluation.report import as_record, describe, summarize
     from verl_agentic.learn.collection import FailureWatch
     from verl_agentic.runs.episodes import write_groups
 
@@ -59,8 +58,7 @@ def run(args: argparse.Namespace) -> int:
         write_groups(args.out, groups, policy.context.step)
     summaries = list(summarize(groups, args.by))
     if args.json:
-        results = [asdict(summary) for summary in summaries]
-        print(json.dumps({"model": policy.description, "split": args.split, "by": args.by, "results": results}))
+        print(json.dumps(as_record(summaries, policy.description, args.split, args.by)))
     else:
         heading = f"Model: {policy.description}\nMeans over tasks, with 95% confidence intervals."
         print(heading, *(describe(summary, args.by) for summary in summaries), sep="\n\n")

@@ -61,11 +61,15 @@ def _read(paths: Sequence[Path]) -> Iterator[Group]:
     from verl_agentic.runs.folder import RunFolder
 
     for path in paths:
-        files = sorted(RunFolder(path).episodes.glob("train-*.jsonl")) if path.is_dir() else [path]
-        if not files:
+        if not path.is_dir():
+            yield from read_groups(path)
+            continue
+        folder = RunFolder(path)
+        folder.check_version()
+        if not (steps := folder.episode_steps(validating=False)):
             raise InputError(f"{path}: not a run folder with training episodes")
-        for file in files:
-            yield from read_groups(file)
+        for step in steps:
+            yield from read_groups(folder.episode_file(step, validating=False))
 
 
 def _command(recipe: Recipe, exporter: Exporter, path: Path) -> str:

@@ -16,15 +16,15 @@ def run(arguments: argparse.Namespace) -> int:
     from verl_agentic.adapter.job import Job
     from verl_agentic.adapter.launch.supervisor import launch
     from verl_agentic.recipe.checking.model import tokenizer_file
+    from verl_agentic.recipe.claim import claim
     from verl_agentic.recipe.load import load_recipe
-    from verl_agentic.runs.claim import claim
     from verl_agentic.runs.display import Display
 
     recipe = load_recipe(arguments.recipe, arguments.overrides)
     job = Job.of(recipe)
     job.checkpoint_to_resume()
     stop_on_signals()
-    with claim(job.folder, recipe.to_yaml(), job.train_tasks) as lock:
+    with claim(job.folder, recipe) as lock:
         job.folder.keep_tokenizer(tokenizer_file(job.config))
         display = Display(job.folder)
         with display.live():

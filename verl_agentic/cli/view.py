@@ -22,24 +22,24 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.viewer.export import export
-    from verl_agentic.viewer.run import find_runs
-    from verl_agentic.viewer.server import Server
+    from verl_agentic.viewer.one_file import write_one_file
+    from verl_agentic.viewer.run import open_runs
+    from verl_agentic.viewer.server import ViewerServer
 
-    runs = find_runs(args.runs)
+    runs = open_runs(args.runs)
     if args.out:
         if args.out.suffix.lower() not in (".html", ".htm"):  # A slip must not overwrite a run's own file.
             raise InputError(f"--out: {args.out} must end in .html")
-        written, steps = export(runs, args.out, args.size * 1e6)
+        written, steps = write_one_file(runs, args.out, args.size * 1e6)
         partly = f" It has the episodes of {written} of {steps} steps; --size adds more." if written < steps else ""
         print(f"Wrote {args.out}.{partly}")
         return 0
     try:
-        server = Server(runs, USUAL_PORT if args.port is None else args.port)
+        server = ViewerServer(runs, USUAL_PORT if args.port is None else args.port)
     except (OSError, OverflowError) as error:
         if args.port is not None or getattr(error, "errno", None) != errno.EADDRINUSE:
             raise InputError(f"--port: cannot listen on {args.port}: {error}") from None
-        server = Server(runs, 0)
+        server = ViewerServer(runs, 0)
     with server, suppress(KeyboardInterrupt):
         print(f"The viewer is at {server.url} until Ctrl-C.", flush=True)
         server.serve_forever()

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from verl_agentic.comparison.results import Outcome
+from verl_agentic.comparison.results import VariantOutcome
 from verl_agentic.evaluation.statistics import Estimate, estimate_over_runs
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -18,7 +18,7 @@ _COLOURS = ("#444444", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#
 _DASHES = ("-", "--", ":", "-.")
 
 
-def draw(outcomes: Sequence[Outcome], titles: Mapping[str, str], path: Path) -> None:
+def draw(outcomes: Sequence[VariantOutcome], titles: Mapping[str, str], path: Path) -> None:
     """`titles` has a panel's title for each metric."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = math.ceil(len(titles) / columns)
@@ -35,7 +35,7 @@ def draw(outcomes: Sequence[Outcome], titles: Mapping[str, str], path: Path) -> 
     figure.savefig(path, dpi=110)
 
 
-def _draw_panel(axes: Axes, outcomes: Sequence[Outcome], metric: str) -> None:
+def _draw_panel(axes: Axes, outcomes: Sequence[VariantOutcome], metric: str) -> None:
     curves = [outcome.curve(metric) for outcome in outcomes]
     if max(map(len, curves)) > 1:
         _draw_curves(axes, outcomes, curves)
@@ -43,7 +43,7 @@ def _draw_panel(axes: Axes, outcomes: Sequence[Outcome], metric: str) -> None:
         _draw_points(axes, outcomes, curves)
 
 
-def _draw_curves(axes: Axes, outcomes: Sequence[Outcome], curves: Sequence[dict[int, list[float]]]) -> None:
+def _draw_curves(axes: Axes, outcomes: Sequence[VariantOutcome], curves: Sequence[dict[int, list[float]]]) -> None:
     by_step = len({outcome.budget.steps for outcome in outcomes}) == 1
     for index, (outcome, curve) in enumerate(zip(outcomes, curves, strict=True)):
         places = [step * (1 if by_step else outcome.budget.episodes // outcome.budget.steps) for step in curve]
@@ -59,7 +59,7 @@ def _draw_curves(axes: Axes, outcomes: Sequence[Outcome], curves: Sequence[dict[
     axes.set_ylim(min(seen) - margin, max(seen) + margin)
 
 
-def _draw_points(axes: Axes, outcomes: Sequence[Outcome], curves: Sequence[dict[int, list[float]]]) -> None:
+def _draw_points(axes: Axes, outcomes: Sequence[VariantOutcome], curves: Sequence[dict[int, list[float]]]) -> None:
     """For a metric that was measured once: the variants side by side, each with its seeds."""
     for index, curve in enumerate(curves):
         for values in curve.values():

@@ -9,24 +9,30 @@ from typing import Any
 
 from verl_agentic.adapter.launch.sharing import sessions
 from verl_agentic.adapter.launch.supervisor import launch
-from verl_agentic.comparison.plan import Run
+from verl_agentic.comparison.plan import PlannedRun
 from verl_agentic.errors import InputError, TrainingError
 from verl_agentic.recipe.checking.model import tokenizer_file
-from verl_agentic.runs.claim import claim
+from verl_agentic.recipe.claim import claim
+from verl_agentic.runs.digest import held_out_digest
 from verl_agentic.runs.display import Display
-from verl_agentic.runs.files import check_version, write_atomically
+from verl_agentic.runs.files import check_version, reading, write_atomically
+from verl_agentic.runs.find import runs_in
+from verl_agentic.runs.folder import RunFolder
 
 VERSION = 1
+"""That of `comparison.json`. It also stands for the layout of the comparison's folder."""
 
 
-def finish(runs: Sequence[Run], out: Path) -> None:
+def finish(runs: Sequence[PlannedRun], out: Path) -> None:
+    manifest, digest = out / "comparison.json", held_out_digest(runs[0].job.val_tasks)
+    if manifest.exists():
+        _refuse_other_held_out(manifest, digest)
     with ExitStack() as stack:
-        _refuse_other_held_out(manifest := out / "comparison.json", runs)
-        locks = {run: stack.enter_context(claim(run.job.folder, run.recipe_yaml, run.job.train_tasks)) for run in runs}
-        write_atomically(manifest, [json.dumps({"version": VERSION, "held_out": runs[0].held_out})])
+        locks = {run: stack.enter_context(claim(run.job.folder, run.recipe)) for run in runs}
+        write_atomically(manifest, [json.dumps({"version": VERSION, "held_out_digest": digest})])
         waiting = {run.job.settings.run_dir: run for run in runs if not run.is_finished()}
         for run in waiting.values():
-            run.job.checkpoint_to_resume()
+            run.job.checkpoint_to_resume()  # For its refusals, which should come before any run starts.
             run.job.folder.keep_tokenizer(tokenizer_file(run.job.config))
         done = len(runs) - len(waiting)
         if done:
@@ -42,17 +48,13 @@ def finish(runs: Sequence[Run], out: Path) -> None:
             done += len(own)
 
 
-def _refuse_other_held_out(manifest: Path, runs: Sequence[Run]) -> None:
-    """A single run may change them when it resumes, but finished runs would keep their old scores."""
-    if not manifest.is_file() or not any(run.job.folder.read_metrics() for run in runs):
-        return
-    try:
+def _refuse_other_held_out(manifest: Path, digest: str) -> None:
+    """A single run may change its held-out tasks when it resumes, but finished runs would keep their old scores."""
+    with reading(manifest, "a comparison's manifest"):
         record = json.loads(manifest.read_bytes())
         check_version(record, VERSION, manifest)
-        same = record["held_out"] == runs[0].held_out
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{manifest} is not a comparison's file. Choose another --out.") from None
-    if not same:
+        is_same = record["held_out_digest"] == digest
+    if not is_same and any(RunFolder(path).read_metrics() for path in runs_in(manifest.parent)):
         raise InputError(
             f"{manifest.parent} holds runs that were scored on other held-out tasks. Choose another --out."
         )
@@ -63,7 +65,7 @@ class _Progress(ExitStack):
 
     _display: Display
 
-    def __init__(self, runs: Iterator[tuple[int, Run]], total: int) -> None:
+    def __init__(self, runs: Iterator[tuple[int, PlannedRun]], total: int) -> None:
         super().__init__()
         self._runs, self._total = runs, total
 

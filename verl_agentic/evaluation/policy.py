@@ -15,8 +15,8 @@ from verl_agentic.plugin.base import Context
 from verl_agentic.recipe.load import Recipe
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator
-from verl_agentic.runs.folder import RunFolder, read_marker
-from verl_agentic.runs.state import decode_states
+from verl_agentic.runs.folder import RunFolder
+from verl_agentic.runs.marker import Marker, read_marker
 
 Api = Literal["tokens", "chat"]
 
@@ -30,7 +30,9 @@ class Policy:
 
 
 def latest_checkpoint(recipe: Recipe) -> Path | None:
-    return RunFolder(recipe.parts.settings.run_dir, recipe.config.trainer.default_local_dir).latest_checkpoint()
+    folder = RunFolder(recipe.parts.settings.run_dir, recipe.config.trainer.default_local_dir)
+    folder.check_version()
+    return folder.latest_checkpoint()
 
 
 @asynccontextmanager
@@ -118,7 +120,5 @@ def _context(recipe: Recipe, checkpoint: Path | None) -> Context:
     """Validation's, with the step and the plugins' state that the checkpoint was saved at."""
     if checkpoint and checkpoint.name == "actor":
         checkpoint = checkpoint.parent
-    digits = checkpoint.name.removeprefix("global_step_") if checkpoint else ""
-    step = int(digits) if digits.isdecimal() else 0
-    states = decode_states(read_marker(checkpoint).get("states", {})) if checkpoint else {}
-    return Context(step, max(step, 1), recipe.parts.settings.seed, validating=True, states=states)
+    marker = read_marker(checkpoint) if checkpoint else Marker()
+    return Context(marker.step, max(marker.step, 1), recipe.parts.settings.seed, validating=True, states=marker.states)

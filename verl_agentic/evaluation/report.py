@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
@@ -10,12 +10,16 @@ from verl_agentic.episode import Episode, Group, StopReason, Task
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.evaluation.statistics import Estimate, estimate_mean, estimate_share, pass_at
 
+VERSION = 1
+"""That of the report as JSON."""
+
+# Where a run's metrics have the same number, it has the same name.
 _AMOUNTS: dict[str, Callable[[Episode], float]] = {
-    "reward": lambda episode: episode.total_reward,
-    "tool_calls": lambda episode: episode.tool_calls,
-    "turns": lambda episode: len(episode.turns),
-    "tokens/generated": lambda episode: episode.action_tokens,
-    "tokens/response": lambda episode: episode.tokens,
+    "reward/mean": lambda episode: episode.total_reward,
+    "tool_calls/mean": lambda episode: episode.tool_calls,
+    "turns/mean": lambda episode: len(episode.turns),
+    "tokens/generated_mean": lambda episode: episode.action_tokens,
+    "tokens/response_mean": lambda episode: episode.tokens,
 }
 
 
@@ -55,9 +59,13 @@ def describe(summary: Summary, by: str | None) -> str:
     lines = [f"{title}: {summary.tasks} tasks, {summary.episodes} episodes"]
     for name, value in summary.metrics.items():
         if value.mean or not name.startswith("stop/"):
-            lines.append(f"  {name:<18}{value.mean:>10.3f}   [{value.low:.3f}, {value.high:.3f}]")
+            lines.append(f"  {name:<22}{value.mean:>10.3f}   [{value.low:.3f}, {value.high:.3f}]")
     lines += [f"  {count} more failed, and are not scored: {cause}" for cause, count in summary.failures.items()]
     return "\n".join(lines)
+
+
+def as_record(summaries: Sequence[Summary], model: str, split: str, by: str | None) -> dict[str, Any]:
+    return {"version": VERSION, "model": model, "split": split, "by": by, "results": list(map(asdict, summaries))}
 
 
 def _summary(environment: str, subset: str | None, groups: Sequence[Group]) -> Summary:

@@ -14,6 +14,7 @@ from verl_agentic.learn.rows import episode_rows
 from verl_agentic.parts import Environment
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.toolbox import Toolbox
+from verl_agentic.runs.files import SFT_VERSION
 
 
 @dataclass
@@ -34,9 +35,9 @@ class Exporter:
             toolbox = Toolbox(environment.tools, environment.tool_manager)
             try:
                 await toolbox.setup(self.chat)  # Tools tell what they offer only once they have started.
-                tokenizer = Retokenizer(self.chat, toolbox, rerender=environment.settings.history == "rerender")
+                retokenizer = Retokenizer(self.chat, toolbox, rerender=environment.settings.history == "rerender")
                 for group in (group for group in groups if group.task.environment == name):
-                    self._add_group(group, tokenizer)
+                    self._add_group(group, retokenizer)
             finally:
                 await toolbox.teardown()
 
@@ -52,17 +53,17 @@ class Exporter:
         except OSError as error:
             raise InputError(f"{path}: cannot be written: {error}") from None
 
-    def _add_group(self, group: Group, tokenizer: Retokenizer) -> None:
+    def _add_group(self, group: Group, retokenizer: Retokenizer) -> None:
         by_id = {episode.id: episode for episode in group.episodes}
         for episode in [*group.episodes, *group.failed]:
             scored = _scored_in_place_of(episode, by_id)
             if flaw := self._flaw(episode, scored):
                 self.left_out[flaw] += 1
-            elif (turns := tokenizer.turns(episode)) is None:
+            elif (turns := retokenizer.turns(episode)) is None:
                 self.left_out["with a hidden hint, in other tokens"] += 1
             else:
                 turns = [replace(turn, action=list(map(_with_logprobs, turn.action))) for turn in turns]
-                self._add(replace(episode, turns=turns), group.task.id, scored.total_reward)
+                self._add_episode(replace(episode, turns=turns), group.task.id, scored.total_reward)
 
     def _flaw(self, episode: Episode, scored: Episode) -> str | None:
         if not {episode.stop, scored.stop} <= {StopReason.ANSWER, StopReason.ENVIRONMENT}:
@@ -77,7 +78,7 @@ class Exporter:
             return "with an invalid call"
         return None
 
-    def _add(self, episode: Episode, task_id: str, reward: float) -> None:
+    def _add_episode(self, episode: Episode, task_id: str, reward: float) -> None:
         rows = list(episode_rows(episode))
         if (key := tuple(row.ids.tobytes() for row in rows)) in self._seen:
             self.left_out["repeated"] += 1
@@ -88,6 +89,7 @@ class Exporter:
             messages = chat_messages(episode.turns[: row.turn[-1] + 1])
             self.rows.append(
                 {
+                    "version": SFT_VERSION,
                     "task_id": task_id,
                     "reward": reward,
                     "input_ids": row.ids.tolist(),

@@ -1,15 +1,31 @@
 """A run folder's `recipe.yaml`, which spells out every key and can be run again."""
 
+import re
+from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_agentic.recipe.nested import ABSENT, Nested, is_interpolation
 
+_OWN_MODULE = re.compile(r"^    external_lib: verl_agentic\.\S+\n", re.MULTILINE)
+
 
 def saved_yaml(config: DictConfig, backend: str) -> str:
-    return f"defaults: [{{backend: {backend}}}, _self_]\nresolved: true\n{OmegaConf.to_yaml(config)}"
+    text = OmegaConf.to_yaml(config)
+    if backend == "cpu":  # The backend sets this again, so no run folder depends on where our module lies.
+        text = _OWN_MODULE.sub("", text, count=1)
+    return f"defaults: [{{backend: {backend}}}, _self_]\nresolved: true\n{text}"
+
+
+def read_saved(file: Path) -> Nested:
+    """Its values as they stand. Raises ValueError if it is not YAML."""
+    try:
+        return yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
 
 
 def choices_in(saved: Nested, base: Nested) -> Nested:

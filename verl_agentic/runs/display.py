@@ -30,8 +30,10 @@ class Display:
         self._bar = self._progress.add_task("Starting", total=None)
         self._total = 0
         self._since = (0, 0.0)
+        """The step and the time from which the pace is measured."""
         self._lines: list[dict[str, Any]] = []
         self._explained: set[str] = set()
+        """The warnings whose messages have been shown."""
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -62,9 +64,9 @@ class Display:
         )
 
     def _show_held_out(self, evaluated: list[dict[str, Any]]) -> None:
-        groups = list(read_groups(self._folder.episode_file(evaluated[-1]["step"], validating=True)))
-        task, episode = next((group.task, episode) for group in groups for episode in group.counted)
-        self._console.print(Text("\nA held-out episode", "bold"), _transcript(task, episode), sep="\n")
+        if (file := self._folder.episode_file(evaluated[-1]["step"], validating=True)).exists():
+            task, episode = next((group.task, episode) for group in read_groups(file) for episode in group.counted)
+            self._console.print(Text("\nA held-out episode", "bold"), _transcript(task, episode), sep="\n")
         first, last = (f"{line['eval/accuracy']:.2f} at step {line['step']}" for line in (evaluated[0], evaluated[-1]))
         self._console.print(Text(f"\nHeld-out accuracy: {first if first == last else f'{first} -> {last}'}", "bold"))
 

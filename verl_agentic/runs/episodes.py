@@ -14,41 +14,34 @@ import msgspec
 import numpy as np
 
 from verl_agentic.episode import Call, Episode, Group, Parent, Result, Segment, StopReason, Task, Turn
-from verl_agentic.errors import InputError
-from verl_agentic.runs.files import check_version, write_atomically
+from verl_agentic.runs.files import check_version, reading, write_atomically
 
 VERSION = 1
+"""The records have the fields of the classes in `episode.py`, so a change to those is a change of this format."""
 
 
 def write_groups(path: str | Path, groups: Iterable[Group], step: int) -> None:
-    lines = ({"version": VERSION, "step": step, **encode_group(group, tables=False)} for group in groups)
+    lines = ({"version": VERSION, "step": step} | encode_group(group, tables=False) for group in groups)
     write_atomically(Path(path), map(_as_line, lines))
 
 
 def _as_line(record: dict[str, Any]) -> str:
     try:
         return msgspec.json.encode(record, enc_hook=plain).decode() + "\n"
-    except (TypeError, ValueError):  # It writes numbers ten times as fast, but refuses a lone surrogate.
+    except (TypeError, ValueError):  # msgspec writes numbers ten times as fast, but refuses a lone surrogate.
         return json.dumps(record, default=plain, separators=(",", ":")) + "\n"
 
 
 def read_groups(path: str | Path) -> Iterator[Group]:
-    try:
-        with Path(path).open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield parse_group(line, f"{path}, line {number}")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    with reading(path, "an episode file"), Path(path).open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                yield parse_group(line, f"{path}, line {number}")
 
 
 def parse_group(line: bytes, where: str) -> Group:
-    try:
-        record = json.loads(line)
-        check_version(record, VERSION, where)
-        return decode_group(record)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{where}: not an episode tree ({error!r})") from None
+    with reading(where, "an episode tree"):
+        return decode_group(json.loads(line), where)
 
 
 def plain(value: Any) -> Any:
@@ -88,7 +81,7 @@ def encode_group(group: Group, tables: bool = True) -> dict[str, Any]:
     contexts: list[Any] = []
     offers: list[Any] = []
 
-    def turn(turn: Turn) -> dict[str, Any]:
+    def encode_turn(turn: Turn) -> dict[str, Any]:
         return plain(turn) | {
             "prompt": segments.number(turn.prompt),
             "trained_prompt": segments.number(turn.trained_prompt),
@@ -98,15 +91,14 @@ def encode_group(group: Group, tables: bool = True) -> dict[str, Any]:
             "observation": segments.number(turn.observation),
         }
 
-    def episodes(episodes: Iterable[Episode]) -> list[dict[str, Any]]:
-        return [
-            plain(episode)
-            | {"turns": list(map(turn, episode.turns)), "tables": _encode_arrays(episode.tables) if tables else {}}
-            for episode in episodes
-        ]
+    def encode_episode(episode: Episode) -> dict[str, Any]:
+        turns = list(map(encode_turn, episode.turns))
+        return plain(episode) | {"turns": turns, "tables": _encode_arrays(episode.tables) if tables else {}}
 
-    record = plain(group) | {"episodes": episodes(group.episodes), "failed": episodes(group.failed)}
-    return record | {"segments": list(map(_encode_segment, segments.items)), "contexts": contexts, "offers": offers}
+    # The episodes go first, as encoding them fills the three tables.
+    encoded = {"episodes": list(map(encode_episode, group.episodes)), "failed": list(map(encode_episode, group.failed))}
+    shared = {"segments": list(map(_encode_segment, segments.items)), "contexts": contexts, "offers": offers}
+    return {"version": VERSION} | plain(group) | encoded | shared
 
 
 def _place(value: Any, distinct: list[Any]) -> int | None:
@@ -121,7 +113,7 @@ def _encode_segment(segment: Segment) -> dict[str, Any]:
 
 
 def _decode_segment(data: dict[str, Any]) -> Segment:
-    decoded: dict[str, Any] = {"extras": _decode_arrays(data.get("extras", {}))}
+    decoded: dict[str, Any] = {"extras": _decode_arrays(data["extras"])}
     return Segment(**data | decoded)
 
 
@@ -138,35 +130,42 @@ def _decode_arrays(encoded: Mapping[str, str]) -> dict[str, np.ndarray]:
     return {name: np.lib.format.read_array(io.BytesIO(base64.b64decode(text))) for name, text in encoded.items()}
 
 
-def decode_group(record: Mapping[str, Any]) -> Group:
-    segments = dict(enumerate(map(_decode_segment, record["segments"])))
-    contexts = dict(enumerate(record["contexts"]))
-    offers = dict(enumerate(record.get("offers", ())))
+def decode_group(record: Mapping[str, Any], where: str) -> Group:
+    """A field that the record lacks gets its default, so most fields can be added without a migration."""
+    check_version(record, VERSION, where)
+    segments = list(map(_decode_segment, record["segments"]))
 
-    def turn(data: dict[str, Any]) -> Turn:
-        linked: dict[str, Any] = {
-            "prompt": segments.get(data["prompt"]),
-            "trained_prompt": segments.get(data.get("trained_prompt", -1)),
-            "context": contexts.get(data["context"]),
-            "offered_tools": offers.get(data.get("offered_tools", -1)),
+    def decode_turn(data: dict[str, Any]) -> Turn:
+        decoded: dict[str, Any] = {
+            "prompt": _item(segments, data["prompt"]),
+            "trained_prompt": _item(segments, data["trained_prompt"]),
+            "context": _item(record["contexts"], data["context"]),
+            "offered_tools": _item(record["offers"], data["offered_tools"]),
             "action": [segments[number] for number in data["action"]],
-            "predicted_positions": tuple(data.get("predicted_positions", ())),
-            "observation": segments.get(data["observation"]),
+            "predicted_positions": tuple(data["predicted_positions"]),
+            "observation": _item(segments, data["observation"]),
             "calls": [Call(**call) for call in data["calls"]],
             "results": [Result(**result) for result in data["results"]],
         }
-        return Turn(**data | linked)
+        return Turn(**data | decoded)
 
-    def episode(data: dict[str, Any]) -> Episode:
-        arrays = data["arrays"].items()
-        linked: dict[str, Any] = {
-            "turns": [turn(each) for each in data["turns"]],
-            "tables": _decode_arrays(data.get("tables", {})),
+    def decode_episode(data: dict[str, Any]) -> Episode:
+        decoded: dict[str, Any] = {
+            "turns": list(map(decode_turn, data["turns"])),
+            "tables": _decode_arrays(data["tables"]),
             "parent": data["parent"] and Parent(**data["parent"]),
             "stop": data["stop"] and StopReason(data["stop"]),
-            "arrays": {name: np.array(v, dtype=np.float64) if isinstance(v, list) else v for name, v in arrays},
+            "arrays": {name: _number_or_array(value) for name, value in data["arrays"].items()},
         }
-        return Episode(**data | linked)
+        return Episode(**data | decoded)
 
-    episodes, failed = ([episode(data) for data in record[key]] for key in ("episodes", "failed"))
+    episodes, failed = (list(map(decode_episode, record[key])) for key in ("episodes", "failed"))
     return Group(Task(**record["task"]), episodes, record["generated_tokens"], failed)
+
+
+def _item(table: list[Any], index: int | None) -> Any:
+    return None if index is None else table[index]
+
+
+def _number_or_array(value: Any) -> Any:
+    return np.array(value, dtype=np.float64) if isinstance(value, list) else value

@@ -1,11 +1,15 @@
-"""What every stored file shares: it appears whole or not at all, and it carries a version."""
+"""What every stored file shares: it appears whole or not at all, it carries a version, and a bad one is named."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from verl_agentic.errors import InputError
+
+SFT_VERSION = 1
+"""That of the rows which `export` writes and verl's SFT trainer reads, in packages that don't import each other."""
 
 
 def write_atomically(path: Path, parts: Iterable[str]) -> None:
@@ -19,5 +23,18 @@ def write_atomically(path: Path, parts: Iterable[str]) -> None:
 
 
 def check_version(record: Mapping[str, Any], known: int, where: object) -> None:
-    if record["version"] > known:
-        raise InputError(f"{where}: format version {record['version']} needs a newer verl-agentic")
+    if (version := record["version"]) > known:
+        raise InputError(f"{where}: format version {version} needs a newer verl-agentic. This one reads up to {known}")
+
+
+@contextmanager
+def reading(where: object, expected: str) -> Iterator[None]:
+    """Turns a failure to open, parse or take apart a record into an InputError that says what was `expected`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{where}: {error.strerror}") from None
+    except KeyError as error:
+        raise InputError(f"{where}: not {expected} (it lacks {error})") from None
+    except (ValueError, IndexError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{where}: not {expected} ({error})") from None

@@ -6,20 +6,23 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from verl_agentic.episode import Group
 from verl_agentic.errors import InputError
 from verl_agentic.runs.episodes import write_groups
-from verl_agentic.runs.files import check_version, write_atomically
+from verl_agentic.runs.files import check_version, reading, write_atomically
+from verl_agentic.runs.marker import MARKER, Marker, step_of, write_marker
 
 VERSION = 1
-MARKER = "agentic.json"
-"""The last file of a checkpoint, written once its step's metrics and episodes are. It holds the plugins' state."""
+"""That of `run.json`. It also stands for the folder's layout, `recipe.yaml` and `metrics.jsonl`."""
 
 _EPISODE_FILE = re.compile(r"(train|eval)-(\d{6,})\.jsonl")
+_LOCK_SECONDS = 5.0
 
 
 class RunFolder:
@@ -32,16 +35,42 @@ class RunFolder:
         self.log = self.path / "train.log"
         self.tokenizer = self.path / "tokenizer.json"
         self.manifest = self.path / "run.json"
-        self.lock = self.path / ".lock"
+        self._lock = self.path / ".lock"
+
+    @contextmanager
+    def locked(self) -> Iterator[int]:
+        """Makes the folder and keeps other runs out. Yields the lock's descriptor, which a child process can share."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock.open("w")
+        except OSError as error:
+            raise InputError(f"agentic.run_dir: cannot write to {self.path}: {error.strerror}") from None
+        with lock:
+            self._acquire(lock.fileno())
+            yield lock.fileno()
 
     def is_training(self) -> bool:
         """Whether a run holds the folder's lock."""
         try:
-            with self.lock.open() as lock:
+            with self._lock.open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    def check_version(self) -> None:
+        """Refuses a folder that a later release has written, as its files may mean something else."""
+        if self.manifest.exists():
+            self.read_tasks_digest()
+
+    def read_tasks_digest(self) -> str:
+        with reading(self.manifest, "a run folder's manifest"):
+            record = json.loads(self.manifest.read_bytes())
+            check_version(record, VERSION, self.manifest)
+            return record["tasks_digest"]
+
+    def write_manifest(self, tasks_digest: str) -> None:
+        write_atomically(self.manifest, [json.dumps({"version": VERSION, "tasks_digest": tasks_digest})])
 
     def keep_tokenizer(self, file: Path | None) -> None:
         """With this copy, the episodes' tokens can be read on a machine that doesn't have the model."""
@@ -62,7 +91,8 @@ class RunFolder:
         write_groups(self.episode_file(step, validating), groups, step)
 
     def add_metrics(self, step: int, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        numbers = {name: float(value) for name, value in sorted(metrics.items())}
+        """Returns the line as it was written, with None for what is not finite."""
+        numbers = {name: float(value) for name, value in sorted(metrics.items()) if name != "step"}
         line = {"step": step} | {name: value if math.isfinite(value) else None for name, value in numbers.items()}
         with self.metrics.open("a") as file:
             file.write(json.dumps(line) + "\n")
@@ -75,23 +105,32 @@ class RunFolder:
         lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
         return [self._read_line(line, number) for number, line in enumerate(lines, 1) if line.strip()]
 
+    def steps_done(self) -> int:
+        return max((line["step"] for line in self.read_metrics()), default=0)
+
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"global_step_{step}"
 
+    def checkpoint_steps(self) -> list[int]:
+        """The steps whose checkpoints are complete, in order. A copy under another name is not one of them."""
+        steps = (step_of(marker.parent) for marker in self.checkpoints.glob(f"*/{MARKER}"))
+        return sorted(step for step in steps if step is not None)
+
     def latest_checkpoint(self) -> Path | None:
         """The newest checkpoint that is complete."""
-        return max(self._complete_checkpoints(), key=step_of, default=None)
+        return self.checkpoint(steps[-1]) if (steps := self.checkpoint_steps()) else None
 
-    def commit_checkpoint(self, step: int, record: Mapping[str, Any], keep: int | None) -> None:
-        """Marks verl's checkpoint as complete, and only then removes older ones."""
-        for file in self.checkpoint(step).rglob("*"):
+    def commit_checkpoint(self, marker: Marker, keep: int | None) -> None:
+        """Marks verl's checkpoint as complete, and only then removes older ones. As in verl, `keep` < 1 keeps all."""
+        checkpoint = self.checkpoint(marker.step)
+        for file in checkpoint.rglob("*"):
             descriptor = os.open(file, os.O_RDONLY)
             os.fsync(descriptor)
             os.close(descriptor)
-        write_atomically(self.checkpoint(step) / MARKER, [json.dumps({"version": VERSION, **record})])
-        for old in sorted(self._complete_checkpoints(), key=step_of)[:-keep] if keep else ():
-            (old / MARKER).unlink()
-            shutil.rmtree(old)
+        write_marker(checkpoint, marker)
+        for step in self.checkpoint_steps()[:-keep] if keep and keep > 0 else ():
+            (self.checkpoint(step) / MARKER).unlink()
+            shutil.rmtree(self.checkpoint(step))
 
     def rewind(self, step: int | None) -> None:
         """Drops what was written after a step, or everything for None, as those steps are about to be run again."""
@@ -99,28 +138,22 @@ class RunFolder:
         kept = [line for line in self.read_metrics() if line["step"] <= last]
         write_atomically(self.metrics, (json.dumps(line) + "\n" for line in kept))
         for validating in (False, True):
-            for later in (step for step in self.episode_steps(validating) if step > last):
-                self.episode_file(later, validating).unlink()
+            for stored in self.episode_steps(validating):
+                if stored > last:
+                    self.episode_file(stored, validating).unlink()
+
+    def _acquire(self, descriptor: int) -> None:
+        # A run that has just been killed needs a moment to let go.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise InputError(f"another run is using {self.path}") from None
+                time.sleep(0.1)
 
     def _read_line(self, line: bytes, number: int) -> dict[str, Any]:
-        try:
+        with reading(f"{self.metrics}, line {number}", "a step's metrics"):
             record = json.loads(line)
             return record | {"step": int(record["step"])}
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{self.metrics}, line {number}: not a step's metrics ({error!r})") from None
-
-    def _complete_checkpoints(self) -> list[Path]:
-        return [marker.parent for marker in self.checkpoints.glob(f"global_step_*/{MARKER}")]
-
-
-def step_of(checkpoint: Path) -> int:
-    return int(checkpoint.name.removeprefix("global_step_"))
-
-
-def read_marker(checkpoint: Path) -> dict[str, Any]:
-    """Empty for a checkpoint of stock verl."""
-    if not (checkpoint / MARKER).exists():
-        return {}
-    record = json.loads((checkpoint / MARKER).read_text())
-    check_version(record, VERSION, checkpoint / MARKER)
-    return record

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from verl_agentic.episode import Group, Task
-from verl_agentic.runs.folder import RunFolder, read_marker
-from verl_agentic.runs.state import decode_states, encode_states
+from verl_agentic.runs.folder import RunFolder
+from verl_agentic.runs.marker import Marker, read_marker
 
 
 class Journal:
@@ -16,15 +16,16 @@ class Journal:
     ) -> None:
         self.folder, self._keep, self._report = folder, keep, report
         self._resumed = checkpoint is not None
-        marker = read_marker(checkpoint) if checkpoint else {}
-        self.states = decode_states(marker.get("states", {}))
-        self.kl_coefficient: float | None = marker.get("kl_coefficient")
-        self.backlog: list[Task] = decode_states(marker.get("backlog", {})).get("untrained", {}).get("tasks", [])
+        marker = read_marker(checkpoint) if checkpoint else Marker()
+        self.states, self.kl_coefficient = marker.states, marker.kl_coefficient
+        self.backlog = list(marker.untrained_tasks)
         """The tasks that an asynchronous run had drawn and not yet trained."""
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="episodes")
         self._writing: Future[None] | None = None
 
     def begin(self, step: int, total_steps: int) -> None:
+        if not self._resumed and (done := self.folder.steps_done()):
+            self._report("notice", f"There is no checkpoint to resume from, so the {done} steps so far run again.")
         self.folder.rewind(step if self._resumed else None)
         self._report("begin", {"step": step, "total": total_steps})
 
@@ -43,7 +44,4 @@ class Journal:
 
     def commit(self, step: int, kl_coefficient: float | None, backlog: Sequence[Task] = ()) -> None:
         self.flush()
-        record = {"states": encode_states(self.states), "kl_coefficient": kl_coefficient}
-        if backlog:
-            record["backlog"] = encode_states({"untrained": {"tasks": list(backlog)}})
-        self.folder.commit_checkpoint(step, record, self._keep)
+        self.folder.commit_checkpoint(Marker(step, self.states, kl_coefficient, list(backlog)), self._keep)

@@ -1,4 +1,7 @@
-"""Plugin state as JSON. What comes back equals what was saved, or saving is refused."""
+"""Plugin state as JSON. What comes back equals what was saved, or saving is refused.
+
+A task's columns and an episode's labels are the exception: as in an episode file, they come back as JSON values.
+"""
 
 import json
 from collections.abc import Mapping
@@ -55,6 +58,8 @@ def _decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     match value.get(_TYPE):
+        case None:
+            return {key: _decode(item) for key, item in value.items()}
         case "tuple":
             return tuple(_decode(value["value"]))
         case "dict":
@@ -62,5 +67,5 @@ def _decode(value: Any) -> Any:
         case "task":
             return Task(**value["value"])
         case "episode":
-            return decode_group(value["value"]).episodes[0]
-    return {key: _decode(item) for key, item in value.items()}
+            return decode_group(value["value"], "an episode in a plugin's state").episodes[0]
+    raise ValueError(f"a value has the unknown type {value[_TYPE]!r}")

@@ -1,5 +1,7 @@
 """What the page can ask for, by path. The server and the exported file both answer from here.
 
+They are not an API: the page and its resources ship together, and may change together.
+
 | `runs`                             | each run's name, and a stamp that changes with it |
 | `runs/RUN`                         | its metrics, warnings and steps                   |
 | `runs/RUN/SPLIT/STEP/tasks/PAGE`   | some of a step's tasks, with their outcomes       |
@@ -13,13 +15,13 @@ from itertools import islice
 from typing import Any
 
 from verl_agentic.viewer import trees
-from verl_agentic.viewer.run import Run
+from verl_agentic.viewer.run import ViewedRun
 
 PAGE = 64
 _PATH = re.compile(r"runs/(\d{1,9})(?:/(train|eval)/(\d{1,12})/(tasks|texts|trees)/(\d{1,9}))?")
 
 
-def resource(runs: Sequence[Run], path: str) -> Any:
+def resource(runs: Sequence[ViewedRun], path: str) -> Any:
     """Raises FileNotFoundError if there is no such thing."""
     if path == "runs":
         return [run.status() for run in runs]

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import yaml
 from tokenizers import Tokenizer
 
 from verl_agentic.episode import Group
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.nested import ABSENT, lookup
+from verl_agentic.recipe.saved import read_saved
 from verl_agentic.runs.episodes import parse_group
+from verl_agentic.runs.find import find_runs
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.health import spells
 from verl_agentic.viewer.trees import rounded
@@ -27,30 +28,11 @@ _ABOUT = {
 }
 
 
-def find_runs(paths: Sequence[str]) -> list["Run"]:
-    """Each path is a run folder, or has some one or two levels down. A run's name is its shortest distinct ending."""
-    folders = list(dict.fromkeys(folder for path in paths for folder in _run_folders(Path(path).expanduser())))
-    depth = 1
-    while len({folder.parts[-depth:] for folder in folders}) < len(folders):
-        depth += 1
-    return [Run(RunFolder(folder), str(Path(*folder.parts[-depth:]))) for folder in folders]
+def open_runs(paths: Sequence[str]) -> list["ViewedRun"]:
+    return [ViewedRun(folder, name) for name, folder in find_runs(paths).items()]
 
 
-def _run_folders(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise InputError(f"{path}: {'not a folder' if path.exists() else 'no such folder'}")
-    if _is_run(path):
-        return [path.resolve()]
-    if found := sorted(inner.resolve() for pattern in ("*", "*/*") for inner in path.glob(pattern) if _is_run(inner)):
-        return found
-    raise InputError(f"{path} is not a run folder and holds none: a run folder has a run.json or a metrics.jsonl")
-
-
-def _is_run(path: Path) -> bool:
-    return RunFolder(path).manifest.exists() or RunFolder(path).metrics.exists()
-
-
-class Run:
+class ViewedRun:
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name = folder, name
         self._offsets: dict[tuple[Path, str], list[tuple[int, int]]] = {}
@@ -79,7 +61,8 @@ class Run:
         """A step's trees from the one numbered `start`. Those before it are skipped, not parsed."""
         path = self.folder.episode_file(step, validating=split == "eval")
         with path.open("rb") as file:
-            # Each tree's byte offset and line number, as far as they are known. A resumed run rewrites the file.
+            # Each tree's byte offset and line number, as far as they are known. The key has the file's stamp, as a
+            # resumed run rewrites the file.
             known = self._offsets.setdefault((path, _stamp(path)), [(0, 1)])
             index = min(start, len(known) - 1)
             offset, first_line = known[index]
@@ -88,7 +71,7 @@ class Run:
                 offset += len(line)
                 if line.strip():
                     index += 1
-                    known[index : index + 1] = [(offset, number + 1)]
+                    known[index : index + 1] = [(offset, number + 1)]  # Appends, unless a request has already.
                     if index > start:
                         yield parse_group(line, f"{path}, line {number}")
 
@@ -103,8 +86,8 @@ class Run:
     def _about(self) -> dict[str, str]:
         """What tells one run from another, if its recipe can be read."""
         recipe = {}
-        with suppress(OSError, yaml.YAMLError):
-            recipe = yaml.load(self.folder.recipe.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        with suppress(OSError, ValueError):
+            recipe = read_saved(self.folder.recipe)
         values = {label: lookup(recipe, key) for label, key in _ABOUT.items()}
         return {label: _names(value) for label, value in values.items() if value is not ABSENT}
 

@@ -9,14 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from verl_agentic.errors import InputError
 from verl_agentic.viewer.page import as_json, build_page
 from verl_agentic.viewer.resources import resource
-from verl_agentic.viewer.run import Run
+from verl_agentic.viewer.run import ViewedRun
 
 # Any port, as an SSH tunnel may change it. Another name would be a web page that has rebound its DNS to loopback.
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
-class Server(ThreadingHTTPServer):
-    def __init__(self, runs: Sequence[Run], port: int) -> None:
+class ViewerServer(ThreadingHTTPServer):
+    def __init__(self, runs: Sequence[ViewedRun], port: int) -> None:
         """Port 0 is any free one."""
         self.runs = runs
         super().__init__(("127.0.0.1", port), _Handler)
@@ -27,7 +27,7 @@ class Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: ViewerServer
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0].removeprefix("/")

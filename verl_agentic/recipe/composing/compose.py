@@ -12,6 +12,7 @@ from verl_agentic.recipe.composing.merge import delete, merge
 from verl_agentic.recipe.composing.overrides import Override, parse_override
 from verl_agentic.recipe.composing.stack import Stack
 from verl_agentic.recipe.draft import Draft, Origin
+from verl_agentic.recipe.moved import relocated
 from verl_agentic.recipe.nested import ABSENT, Nested, literal, lookup
 from verl_agentic.recipe.saved import choices_in
 from verl_agentic.recipe.verl_config import stock_config
@@ -93,7 +94,7 @@ def _chosen_values(layer: Layer) -> Nested:
     if not layer.resolved:
         return layer.values
     backends = (entry["backend"] for entry in layer.defaults if isinstance(entry, dict) and "backend" in entry)
-    return choices_in(layer.values, base_config(next(backends, default_backend())))
+    return choices_in(relocated(layer.values, layer.file), base_config(next(backends, default_backend())))
 
 
 def _without_run_dir(layer: Layer) -> None:

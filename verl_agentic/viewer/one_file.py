@@ -9,10 +9,10 @@ from verl_agentic.errors import InputError
 from verl_agentic.runs.files import write_atomically
 from verl_agentic.viewer.page import as_json, build_page
 from verl_agentic.viewer.resources import PAGE, resource
-from verl_agentic.viewer.run import SPLITS, Run
+from verl_agentic.viewer.run import SPLITS, ViewedRun
 
 
-def export(runs: Sequence[Run], file: Path, budget: float) -> tuple[int, int]:
+def write_one_file(runs: Sequence[ViewedRun], file: Path, budget: float) -> tuple[int, int]:
     """Adds steps' episodes until they take `budget` bytes. Returns how many steps it wrote, and how many there are."""
     overviews = [resource(runs, f"runs/{number}") for number in range(len(runs))]
     queues = [
@@ -20,6 +20,7 @@ def export(runs: Sequence[Run], file: Path, budget: float) -> tuple[int, int]:
         for split in SPLITS
         for number, overview in enumerate(overviews)
     ]
+    # The runs and their splits take turns, so that a small file has something of each.
     wanted = [item for in_turn in zip_longest(*queues) for item in in_turn if item]
     resources: dict[str, str] = {}
     kept: set[tuple[int, str, int]] = set()
@@ -53,7 +54,7 @@ def spread(steps: Sequence[int]) -> Iterator[int]:
             gaps += gap[:middle], gap[middle + 1 :]
 
 
-def _step_resources(runs: Sequence[Run], step: str) -> Iterator[tuple[str, str]]:
+def _step_resources(runs: Sequence[ViewedRun], step: str) -> Iterator[tuple[str, str]]:
     for page in count():
         tasks = resource(runs, f"{step}/tasks/{page}")
         yield f"{step}/tasks/{page}", as_json(tasks)

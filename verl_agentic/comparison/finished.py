@@ -1,0 +1,76 @@
+"""Comparing run folders that were trained earlier."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from verl_agentic.comparison.fairness import TrainingBudget, check_budgets, check_held_out
+from verl_agentic.comparison.results import VariantOutcome
+from verl_agentic.errors import InputError
+from verl_agentic.recipe.changes import fixed_keys
+from verl_agentic.recipe.saved import read_saved
+from verl_agentic.runs.digest import held_out_digest
+from verl_agentic.runs.episodes import read_groups
+from verl_agentic.runs.files import reading
+from verl_agentic.runs.find import find_runs
+from verl_agentic.runs.folder import RunFolder
+
+_ADVICE = "`verl-agentic view` overlays the curves of any runs."
+
+
+@dataclass(frozen=True)
+class _FinishedRun:
+    name: str
+    folder: RunFolder
+    seed: int
+    budget: TrainingBudget
+    variant: Any
+    """What is equal for runs that differ in their seeds alone."""
+
+
+def read_finished(paths: Sequence[str]) -> list[VariantOutcome]:
+    """An outcome for each set of runs that differ in their seeds alone."""
+    runs = [_read(name, folder) for name, folder in find_runs(paths).items()]
+    check_budgets({run.name: run.budget for run in runs}, _ADVICE)
+    check_held_out({run.name: digest for run in runs if (digest := _held_out(run.folder))}, _ADVICE)
+    variants: list[list[_FinishedRun]] = []
+    for run in runs:
+        if fitting := [seeds for seeds in variants if _is_another_seed(run, seeds)]:
+            fitting[0].append(run)
+        else:
+            variants.append([run])
+    return [
+        VariantOutcome(_name(seeds, runs), seeds[0].budget, {run.seed: run.folder.read_metrics() for run in seeds})
+        for seeds in variants
+    ]
+
+
+def _read(name: str, folder: RunFolder) -> _FinishedRun:
+    with reading(folder.recipe, "a run folder's recipe"):
+        saved = read_saved(folder.recipe)
+        seed, planned = saved["agentic"]["seed"], saved["trainer"]["total_training_steps"] or 1
+        sizes = saved["data"]["train_batch_size"], saved["actor_rollout_ref"]["rollout"]["n"]
+    if (done := folder.steps_done()) < planned or folder.is_training():
+        raise InputError(f"{folder.path} is not finished: it has trained {done} steps. {_ADVICE}")
+    keys = {key: value for key, value in fixed_keys(saved).items() if not key.endswith("seed")}
+    return _FinishedRun(name, folder, seed, TrainingBudget(done, *sizes), (keys, folder.read_tasks_digest()))
+
+
+def _held_out(folder: RunFolder) -> str | None:
+    """A digest of the tasks that its latest validation played, if it has one."""
+    if steps := folder.episode_steps(validating=True):
+        return held_out_digest(group.task for group in read_groups(folder.episode_file(steps[-1], validating=True)))
+    return None
+
+
+def _is_another_seed(run: _FinishedRun, seeds: Sequence[_FinishedRun]) -> bool:
+    return all(run.variant == other.variant and run.seed != other.seed for other in seeds)
+
+
+def _name(seeds: Sequence[_FinishedRun], runs: Sequence[_FinishedRun]) -> str:
+    """The folder that holds these runs and no others, or else their own names."""
+    names = [run.name for run in seeds]
+    parent = os.path.commonpath(names)
+    inside = [run.name for run in runs if run.name.startswith(f"{parent}/")]
+    return parent if inside == names else ", ".join(names)
