@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from verl_agentic.adapter.checkpoint import Checkpoint
 from verl_agentic.errors import InputError
 from verl_agentic.generation.weights import Weights
-from verl_agentic.runs.folder import MARKER
+from verl_agentic.runs.marker import MARKER
 
 
 def export_model(settings: DictConfig, checkpoint: Path, out: Path, dtype: str | None = None) -> None:

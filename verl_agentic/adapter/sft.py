@@ -6,6 +6,7 @@ import torch
 from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 
 from verl_agentic.errors import InputError
+from verl_agentic.runs.files import SFT_VERSION, check_version
 
 
 class EpisodeDataset(MultiTurnSFTDataset):
@@ -13,8 +14,11 @@ class EpisodeDataset(MultiTurnSFTDataset):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if not {"input_ids", "loss_mask", "text"} <= set(self.dataframe.columns):
-            raise InputError(f"{', '.join(self.parquet_files)}: not written by `verl-agentic export`")
+        files = ", ".join(self.parquet_files)
+        if "version" in self.dataframe.columns:
+            check_version({"version": self.dataframe["version"].max()}, SFT_VERSION, files)
+        if not {"version", "input_ids", "loss_mask", "text"} <= set(self.dataframe.columns):
+            raise InputError(f"{files}: not written by `verl-agentic export`")
         if self.pad_mode != "no_padding":
             raise InputError("data.pad_mode: exported episodes need no_padding")
         longest = max(map(len, self.dataframe["input_ids"]), default=0)
