@@ -5,6 +5,8 @@ from pytest import approx
 from tests.kit.episodes import group_of
 from tests.losses.helpers import run
 from verl_agentic import Context
+from verl_agentic.learn.mini_batch import MiniBatch
+from verl_agentic.learn.objective import Objective
 from verl_agentic_methods.basic.ppo_clip import PpoClip
 from verl_agentic_methods.losses.gbpo import Gbpo, GbpoAdvantage
 from verl_agentic_methods.losses.hispo import Hispo
@@ -101,3 +103,20 @@ def test_ipa_weights_and_masks_whole_turns():
     _, gradient = run(Ipa(), ratios, SIGNS, mask=mask, rollout_logprobs=[[-4, -2, 0, -0.1, -0.1]] * 2)
     assert gradient == approx(expected * [0, 0, 0, 1, 1])
     assert run(Ipa(), np.ones((2, 2)), SIGNS)[1] == approx(-SIGNS * np.ones(2) / 4)
+
+
+@pytest.mark.parametrize("loss", [Kpop(), Hispo()], ids=str)
+def test_a_replayed_episode_is_trained_as_if_the_generator_agreed_with_the_trainer(loss):
+    def gradient(replayed):
+        group = group_of("a", [1])
+        (episode,) = group.episodes
+        episode.replayed, episode.advantages = replayed, 1.0
+        episode.arrays["old_logprobs"] = episode.turns[0].logprobs
+        batch, objective = MiniBatch.of([group]), Objective([loss])
+        objective.prepare(batch)
+        arrays = batch.padded()
+        logprobs = arrays["old_logprobs"].clone().requires_grad_()
+        objective.compute(arrays | {"logprobs": logprobs}, batch.names)[0].backward()
+        return logprobs.grad.tolist()
+
+    assert gradient(replayed=True) == gradient(replayed=False) != [[0, 0]]

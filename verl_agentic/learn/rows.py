@@ -20,11 +20,16 @@ class Row:
     actions: np.ndarray
     trained: np.ndarray
     turn: np.ndarray
-    rollout_logprobs: np.ndarray
+    _sampled_logprobs: np.ndarray
     span: slice
     """Which of the episode's action tokens it holds."""
     observed: np.ndarray
     """The observation tokens that are trained: those of `Turn.predicted_positions`."""
+
+    @property
+    def rollout_logprobs(self) -> np.ndarray:
+        """The generator's. A replayed episode has the old ones instead, so that no loss sees a mismatch in it."""
+        return self.spread("old_logprobs") if self.episode.replayed else self._sampled_logprobs
 
     def spread(self, name: str) -> np.ndarray:
         """The episode's array over this row's response, or zeros if it has none."""

@@ -78,8 +78,7 @@ class Learner:
             entropies = [episode.array("old_entropy") for episode in episodes]
             metrics["actor/entropy"] = float(np.concatenate(entropies).mean())
         if self._correction.bypass_mode:
-            old = [row.spread("old_logprobs") if row.episode.replayed else row.rollout_logprobs for row in rows]
-            store("old_logprobs", groups, rows, old)
+            store("old_logprobs", groups, rows, [row.rollout_logprobs for row in rows])
         elif old_pass:
             metrics |= correct_for_rollout(groups, self._correction)
         check_numbers(groups, "pass for old log-probabilities")
