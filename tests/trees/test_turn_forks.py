@@ -2,15 +2,13 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
-from tests.kit.scripted import byte_chat
 from tests.trees.helpers import Scripted, Stated, calls, forks, grow, roots, turn_ends, wandering
-from verl_agentic import Context, Segment, Setup, Turn
+from verl_agentic import Context, Segment, Setup, Task, Turn
 from verl_agentic_methods.trees.aepo import Aepo
 from verl_agentic_methods.trees.arpo import Arpo
 from verl_agentic_methods.trees.mars2 import Mars2
@@ -31,12 +29,12 @@ def test_forks_follow_an_observation(name):
 @pytest.mark.parametrize(("weight", "change", "rate"), [(0, 2, 0.3), (0.2, 1, 0.5), (0.2, -2, 0), (0.2, 9, 1)])
 def test_arpo_forks_at_the_cards_rate(weight, change, rate):
     arpo = Arpo(branch_probability=0.3, entropy_weight=weight)
-    assert np.mean([arpo.forks(draw, change, 0) for draw in DRAWS]) == pytest.approx(rate)
+    assert np.mean([arpo.should_fork(draw, change, 0) for draw in DRAWS]) == pytest.approx(rate)
 
 
 def test_turn_entropy_is_a_sum_over_the_first_tokens():
     class Tree:
-        chat = byte_chat()
+        vocab_size = 259
 
     turn = Turn(action=[Segment("action", [0] * 3, entropies=[1.0, 2.0, 4.0])])
     assert Arpo(entropy_tokens=2).turn_entropy(turn, Tree) == pytest.approx(3 / math.log(259))
@@ -54,7 +52,7 @@ def test_arpo_measures_the_change_from_an_episodes_own_first_turn():
 @pytest.mark.parametrize("streak", [0, 4, 9, 10, 25])
 def test_aepo_damps_repeated_forking(streak):
     rate = 1 - 0.5 / (1 - 0.05 * streak) if streak < 10 else 0
-    assert np.mean([Aepo().forks(draw, 0, streak) for draw in DRAWS]) == pytest.approx(rate, abs=1e-3)
+    assert np.mean([Aepo().should_fork(draw, 0, streak) for draw in DRAWS]) == pytest.approx(rate, abs=1e-3)
 
 
 def test_aepo_stops_forking_for_a_round_after_one_that_forked():
@@ -144,21 +142,27 @@ def test_trace_moves_the_budget_from_a_task_that_it_has_seen_solved():
     state = {}
     solved, _ = grow("trace", calls(1, "1"), 6, count=2)
     Trace().after_step(state, [solved], Context())
-    assert list(state.values()) == [[6, 6], [6, 6]]
+    assert list(state["histories"].values()) == [{"successes": 6, "episodes": 6}] * 2
     groups = grow("trace", calls(1), 6, count=2, context=Context(states={"trace": state}))
     assert [(len(roots(group)), len(group.episodes)) for group in groups] == [(0, 0), (4, 12)]
 
     Trace().after_step(state, [], Context())
-    assert list(state.values()) == [[pytest.approx(5.4)] * 2] * 2
+    assert list(state["histories"].values()) == [pytest.approx({"successes": 5.4, "episodes": 5.4})] * 2
     Trace(decay=0.001).after_step(state, [], Context())
-    assert not state
+    assert state == {"histories": {}}
+
+
+def test_the_keys_that_trace_stores_never_change():
+    turn = Turn(action=[Segment("action", np.array([1, 2]))], observation=Segment("observation", [3]))
+    assert list(history_keys(Task("t", []), [turn])) == ["ca73dcf5e072d4d6", "64f8a6cecd7fd58b"]
 
 
 @pytest.mark.parametrize(("answer", "likelier_to_flip"), [("1", 0), ("0", 1)])
 def test_trace_forks_first_the_prefix_likelier_to_flip_the_outcome(answer, likelier_to_flip):
     (group,) = grow("trace", calls(2, answer), 4, {"continuations": 1})
     _, hopeless, promising = history_keys(group.task, group.episodes[0].turns[:-1])
-    context = replace(Context(), states={"trace": {hopeless: [0, 9], promising: [9, 9]}})
+    histories = {hopeless: {"successes": 0, "episodes": 9}, promising: {"successes": 9, "episodes": 9}}
+    context = Context(states={"trace": {"histories": histories}})
     (group,) = grow("trace", calls(2, answer), 4, {"continuations": 1}, context=context)
     end = turn_ends(group.episodes[0])[likelier_to_flip]
     assert [(fork.parent.id, fork.parent.tokens) for fork, _ in forks(group)] == [("0", end), ("1", end)]

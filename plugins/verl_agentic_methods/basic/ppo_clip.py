@@ -23,15 +23,18 @@ class PpoClip(Loss):
     clip_high: NonNegativeFloat = 0.2
     """The ratio is clipped at 1 + clip_high. DAPO's clip-higher is 0.28."""
     clip_c: float | None = Field(3.0, gt=1)
-    """The dual clip, for negative advantages."""
+    """The dual clip: a cap on the ratio where the advantage is negative. null turns it off."""
     agg: Aggregation | None = None
-    """How tokens are averaged. The default is verl's `loss_agg_mode`."""
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""
 
     def compute(self, batch: LossBatch) -> Tensor:
         return batch.aggregate(self.token_losses(batch, batch.advantages), self.agg)
 
     def token_losses(self, batch: LossBatch, advantages: Tensor) -> Tensor:
         ratio = importance_ratio(batch.logprobs - batch.old_logprobs)
-        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high)
+        return self.clipped_losses(batch, ratio, ratio.clamp(1 - self.clip_low, 1 + self.clip_high), advantages)
+
+    def clipped_losses(self, batch: LossBatch, ratio: Tensor, clipped: Tensor, advantages: Tensor) -> Tensor:
+        """The pessimistic loss of each token, given its ratio before and after the clip."""
         batch.report("pg_clipfrac", -advantages * clipped > -advantages * ratio)
         return clipped_loss(ratio, clipped, advantages, self.clip_c)

@@ -1,13 +1,6 @@
 """Fitting a method's own counts to the group size."""
 
-from verl_agentic import Advantage, Setup, Strategy
-
-
-class Comparison(Advantage):
-    """An estimator that has nothing to go on in a group of one."""
-
-    def check(self, setup: Setup) -> None:
-        setup.require_groups()
+from verl_agentic import Setup, Strategy
 
 
 def shares(total: int, parts: int) -> list[int]:
@@ -27,12 +20,16 @@ def tree_sizes(trees: int | None, episodes_each: int | None, size: int) -> list[
 
 
 def check_fits(setup: Setup, setting: str, episodes: int | None) -> None:
+    """Refuses a setting that asks for more episodes than the group has."""
     if episodes is not None and episodes > setup.group_size:
         raise ValueError(f"{setting} is {episodes}, but actor_rollout_ref.rollout.n is only {setup.group_size}")
 
 
 def check_fills(strategy: Strategy, setup: Setup, formula: str, episodes: int) -> None:
-    """A strategy that another wraps is given only part of the group, so it may ask for less."""
+    """Refuses settings whose episodes don't add up to the group.
+
+    A strategy that another wraps may be given only a part of the group, so it may ask for fewer.
+    """
     check_fits(setup, formula, episodes)
     wrapped = any(inner is strategy for outer in setup.plugins if outer is not strategy for inner in outer.walk())
     if episodes < setup.group_size and not wrapped:
@@ -40,7 +37,7 @@ def check_fills(strategy: Strategy, setup: Setup, formula: str, episodes: int) -
 
 
 def check_trees(strategy: Strategy, setup: Setup, trees: tuple[str, int | None], each: tuple[str, int | None]) -> None:
-    """Checks the arguments of `tree_sizes`, each given with the setting that it comes from."""
+    """Checks the first two arguments of `tree_sizes`. Each comes after the name of its setting, for the error."""
     (trees_setting, count), (each_setting, episodes) = trees, each
     check_fits(setup, trees_setting, count)
     if episodes is not None:

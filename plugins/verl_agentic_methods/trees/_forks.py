@@ -12,7 +12,7 @@ class ForksByEntropy(Strategy):
     """A strategy that reads the sampled tokens' entropies to choose where to fork."""
 
     top_k: PositiveInt = 10
-    """A token's entropy is summed over the likeliest so many."""
+    """Over how many of the likeliest tokens an entropy is summed."""
 
     def needs(self) -> set[str]:
         return {Need.FORKS}
@@ -21,8 +21,8 @@ class ForksByEntropy(Strategy):
         return self.top_k
 
 
-def sound(episodes: Iterable[LiveEpisode]) -> list[LiveEpisode]:
-    """Those that the infrastructure didn't fail. Only their rewards mean anything, and only they are forked."""
+def without_failed(episodes: Iterable[LiveEpisode]) -> list[LiveEpisode]:
+    """Leaves out those that the infrastructure failed, whose rewards mean nothing and which are never forked."""
     return [live for live in episodes if not live.failed]
 
 
@@ -30,8 +30,8 @@ def inherited_tokens(episode: Episode) -> int:
     return episode.parent.tokens if episode.parent else 0
 
 
-def without_prefix(fork: LiveEpisode) -> LiveEpisode:
-    """Leaves the tokens that the fork inherited to be trained in its parent."""
+def mask_prefix(fork: LiveEpisode) -> LiveEpisode:
+    """Returns the fork, of which only its own tokens are now trained. Its parent trains the rest."""
     fork.episode.train_from = inherited_tokens(fork.episode)
     return fork
 

@@ -25,10 +25,12 @@ class Node:
 
 
 class TurnTree:
+    """Turns that episodes share through a fork are one node."""
+
     def __init__(self, episodes: Iterable[Episode]) -> None:
         self.root = Node()
         self.paths = {episode: self._add(episode) for episode in episodes}
-        """Each episode's nodes, a node a turn."""
+        """Each episode's nodes, one for each of its turns."""
 
     def breadth_first(self) -> list[Node]:
         nodes = [self.root]
@@ -37,13 +39,14 @@ class TurnTree:
         return nodes
 
     def inner_nodes(self) -> list[Node]:
-        """The root, and the turns that another follows."""
+        """The root, and every turn that has a next one."""
         return [node for node in self.breadth_first() if node.children or node is self.root]
 
     def _add(self, episode: Episode) -> list[Node]:
         path = [self.root]
         for depth, turn in enumerate(episode.turns, 1):
-            # Forks hold the same segment objects, which still tells what they share when their parent is gone.
+            # Forks hold the same segment objects, so these tell what is shared even if the parent was left out.
+            # A last turn is never shared: each episode has a leaf of its own.
             key = episode if depth == len(episode.turns) else tuple(turn.action)
             path.append(path[-1].children.setdefault(key, Node(episode, depth, path[-1])))
         return path[1:]

@@ -5,9 +5,10 @@ import math
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
-from verl_agentic import LossBatch, Need, Tree, clipped_loss, importance_ratio
+from verl_agentic import LiveEpisode, LossBatch, Need, Tree, importance_ratio
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.basic.ppo_clip import PpoClip
 from verl_agentic_methods.trees.arpo import Arpo
 
@@ -24,8 +25,8 @@ class Aepo(Arpo):
     paper = PAPER
 
     initial: PositiveInt | None = None
-    """Episodes started from the prompt. By default a probe decides, for an episode and a turn outside the budget."""
-    branch_probability: float = Field(0.5, ge=0, le=1)
+    """Episodes started from the prompt. By default a probe decides, which costs one more episode and one more turn."""
+    branch_probability: Rate = 0.5
     """The threshold that a trial must reach. Unlike in ARPO, a higher one means fewer forks."""
     probe_beta: float = 0.5
     """How much the probe's entropies move the split."""
@@ -37,17 +38,14 @@ class Aepo(Arpo):
             return await super().count_roots(tree, size)
         short, whole = tree.start(), tree.start()
         await asyncio.gather(short.step(), whole.finish())
-        gap = 0.0
-        if not (short.failed or whole.failed):
-            at_root, with_tools = (
-                fmean([self.turn_entropy(turn, tree) for turn in probe.episode.turns] or [0])
-                for probe in (short, whole)
-            )
-            gap = at_root - with_tools
+        gap = 0.0 if short.failed or whole.failed else self._mean_entropy(short, tree) - self._mean_entropy(whole, tree)
         sigmoid = (1 + math.tanh(self.probe_beta * gap / 2)) / 2
         return min(size, math.floor(size * sigmoid) + 1)
 
-    def forks(self, draw: float, entropy_change: float, streak: int) -> bool:
+    def _mean_entropy(self, probe: LiveEpisode, tree: Tree) -> float:
+        return fmean([self.turn_entropy(turn, tree) for turn in probe.episode.turns] or [0])
+
+    def should_fork(self, draw: float, entropy_change: float, streak: int) -> bool:
         damping = max(0.0, 1 - self.branch_penalty * streak)
         return max(0.0, (draw + self.entropy_weight * entropy_change) * damping) >= self.branch_probability
 
@@ -79,6 +77,6 @@ class AepoLoss(PpoClip):
         if not self.balanced_clipping:
             return super().token_losses(batch, advantages)
         ratio = importance_ratio(batch.logprobs - batch.old_logprobs)
-        clipped = ratio.clamp(min=1 - self.clip_low).minimum((1 + self.clip_high) * (ratio / ratio.detach()))
-        batch.report("pg_clipfrac", -advantages * clipped > -advantages * ratio)
-        return clipped_loss(ratio, clipped, advantages, self.clip_c)
+        # The upper bound has the value 1 + clip_high, but keeps the token's gradient.
+        upper = (1 + self.clip_high) * (ratio / ratio.detach())
+        return self.clipped_losses(batch, ratio, ratio.clamp(min=1 - self.clip_low).minimum(upper), advantages)

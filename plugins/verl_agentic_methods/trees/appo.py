@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from verl_agentic import (
+    Advantage,
     Array,
     Context,
     Episode,
@@ -26,10 +27,17 @@ from verl_agentic import (
     importance_ratio,
     standardize,
 )
-from verl_agentic_methods._shared.episodes import token_logprobs
+from verl_agentic_methods._shared.episodes import response_ids, token_logprobs
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.basic.ppo_clip import PpoClip
-from verl_agentic_methods.trees._budget import Comparison, check_fits, initial_count
-from verl_agentic_methods.trees._forks import ForksByEntropy, forks_by_parent, inherited_tokens, sound, token_entropies
+from verl_agentic_methods.trees._budget import check_fits, initial_count
+from verl_agentic_methods.trees._forks import (
+    ForksByEntropy,
+    forks_by_parent,
+    inherited_tokens,
+    token_entropies,
+    without_failed,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,7 +46,10 @@ PAPER = "arXiv 2606.12384"
 
 
 class Candidate(NamedTuple):
+    """A token to fork after."""
+
     both_high: bool
+    """Whether its entropy and its gain are both above its episode's means."""
     score: float
     position: int
     live: LiveEpisode
@@ -53,7 +64,7 @@ class Appo(ForksByEntropy):
 
     initial_rollouts: PositiveInt | None = None
     """Episodes started from the prompt. The default is half the group."""
-    gamma: float = Field(1.0, ge=0, le=1)
+    gamma: Rate = 1.0
     """The discount for each position in the likelihood gain."""
     future_clip: float = Field(0.2, ge=0, lt=1)
     """The gain is clipped to 1 +- future_clip."""
@@ -68,8 +79,8 @@ class Appo(ForksByEntropy):
         roots = await tree.finish(tree.start() for _ in range(initial_count(self.initial_rollouts, size)))
         if not (forks := size - len(roots)):
             return roots
-        offers = await asyncio.gather(*(self._candidates(live, tree) for live in sound(roots)))
-        pool = [candidate for offer in offers for candidate in offer]
+        by_root = await asyncio.gather(*(self._candidates(live, tree) for live in without_failed(roots)))
+        pool = [candidate for candidates in by_root for candidate in candidates]
         pool.sort(key=lambda candidate: (not candidate.both_high, -candidate.score, candidate.position))
         chosen = [candidate.live.fork(tokens=candidate.position + 1) for candidate in islice(cycle(pool), forks)]
         return roots + (chosen or [tree.start() for _ in range(forks)])
@@ -85,7 +96,7 @@ class Appo(ForksByEntropy):
         gaps[positions] = rescored[positions] - token_logprobs(episode)
         log_gain = discount(gaps, self.gamma)[positions].clip(*np.log1p([-self.future_clip, self.future_clip]))
         entropy, gain = standardize(token_entropies(episode), ddof=0), standardize(np.exp(log_gain), ddof=0)
-        ids = [token for turn in episode.turns for segment in turn.segments for token in segment.ids]
+        ids = response_ids(episode.turns)
         return [
             Candidate(bool(entropy[index] > 0 and gain[index] > 0), entropy[index] * gain[index], int(position), live)
             for index, position in enumerate(positions[:-1])  # A fork after the last token would be a copy.
@@ -97,13 +108,13 @@ async def _rescore(episode: Episode, tree: Tree) -> Array:
     """The policy's log-probability at each response position, each row under its own prompt."""
     logprobs: list[float] = []
     for row in episode.rows():
-        response = [token for turn in row for segment in turn.segments for token in segment.ids]
+        response = response_ids(row)
         if response and row[0].prompt:
             logprobs += await tree.logprobs(row[0].prompt.ids, response)
     return np.array(logprobs)
 
 
-class AppoAdvantage(Comparison):
+class AppoAdvantage(Advantage):
     """Forks are not trained. Their outcomes become credit for the prefix that they left."""
 
     name = "appo"
@@ -113,6 +124,9 @@ class AppoAdvantage(Comparison):
     norm_by_std: bool = True
     """Divide by the population standard deviation, among the initial episodes and among the forks."""
 
+    def check(self, setup: Setup) -> None:
+        setup.require_groups()
+
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
             families = forks_by_parent(group.counted)
@@ -120,8 +134,9 @@ class AppoAdvantage(Comparison):
             credit = self._relative(roots) | self._relative(forks)
             for root in roots:
                 own = families.get(root.id, [])
-                follows = root.positions[:, None] < np.array([inherited_tokens(fork) for fork in own])
-                bonus = follows @ np.array([credit[fork] for fork in own]) / follows.sum(1).clip(min=1)
+                # A token's bonus is the mean credit of the forks that inherited it.
+                inherited = root.positions[:, None] < np.array([inherited_tokens(fork) for fork in own])
+                bonus = inherited @ np.array([credit[fork] for fork in own]) / inherited.sum(1).clip(min=1)
                 root.advantages = credit[root] + bonus
             for fork in forks:
                 fork.advantages, fork.trained = 0.0, False
@@ -156,17 +171,18 @@ class AppoLoss(PpoClip):
         return {Need.CURRENT_LOGPROBS, Need.OLD_LOGPROBS}
 
     def prepare(self, batch: LossBatch) -> dict[str, Tensor | float]:
-        """Which rows are kept, and the divisors without the others."""
+        """Decides which rows are kept, and takes the others out of the divisors."""
         ratio = importance_ratio(batch.logprobs - batch.old_logprobs)
         kept = batch.row_sum((batch.advantages < 0) & (ratio > self.clip_c)) < 2
-        dropped = batch.mask.sum(-1) * ~kept
+        dropped_tokens = batch.mask.sum(-1) * ~kept
         episode = batch["episode"]
-        left = batch["episode_tokens"] - episode.bincount(dropped)[episode]
+        tokens_left = batch["episode_tokens"] - episode.bincount(dropped_tokens)[episode]
+        emptied_episodes = episode[~kept & (tokens_left == 0)].unique()
         return {
             "appo_kept": kept,
-            "appo_tokens": max(1, int(batch["tokens"] - dropped.sum())),
-            "appo_episodes": max(1, int(batch["episodes"]) - len(episode[~kept & (left == 0)].unique())),
-            "appo_episode_tokens": left.long(),
+            "appo_tokens": max(1, int(batch["tokens"] - dropped_tokens.sum())),
+            "appo_episodes": max(1, int(batch["episodes"]) - len(emptied_episodes)),
+            "appo_episode_tokens": tokens_left.long(),
         }
 
     def compute(self, batch: LossBatch) -> Tensor:

@@ -1,9 +1,10 @@
 import asyncio
 import math
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from verl_agentic import LiveEpisode, Setup, Tree, Turn
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.trees._budget import check_fits, initial_count
 from verl_agentic_methods.trees._forks import ForksByEntropy
 
@@ -19,18 +20,19 @@ class Arpo(ForksByEntropy):
     """Episodes started from the prompt (the authors' `initial_rollouts`). The default is half the group."""
     beam_size: PositiveInt = 2
     """One more than the forks that an episode may have in a round. 1 never forks."""
-    branch_probability: float = Field(0.5, ge=0, le=1)
+    branch_probability: Rate = 0.5
     """The chance of a fork at unchanged entropy."""
     entropy_weight: float = 0.2
     """How much a change in entropy moves that chance."""
     entropy_tokens: PositiveInt = 20
-    """A turn's entropy is summed over its first so many tokens."""
+    """Over how many tokens at its start a turn's entropy is summed."""
 
     def check(self, setup: Setup) -> None:
-        check_fits(setup, "`initial`", self.initial)
+        check_fits(setup, "initial", self.initial)
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        roots = await self.count_roots(tree, size) if self.beam_size > 1 and size > 1 else size
+        may_fork = self.beam_size > 1 and size > 1
+        roots = await self.count_roots(tree, size) if may_fork else size
         episodes = [tree.start() for _ in range(roots)]
         first_entropy: dict[LiveEpisode, float] = {}
         streak = 0
@@ -41,16 +43,17 @@ class Arpo(ForksByEntropy):
                 entropy = self.turn_entropy(live.episode.turns[-1], tree)
                 change = entropy - first_entropy.setdefault(live, entropy)
                 trials = min(self.beam_size - 1, size - len(episodes))
-                episodes += [live.fork() for _ in range(trials) if self.forks(tree.rng.random(), change, streak)]
+                episodes += [live.fork() for _ in range(trials) if self.should_fork(tree.rng.random(), change, streak)]
             if len(episodes) < size and all(live.done for live in episodes):
                 episodes.append(tree.start())
             streak = streak + 1 if len(episodes) > before else 0
         return episodes
 
     async def count_roots(self, tree: Tree, size: int) -> int:
+        """How many episodes start from the prompt in the first round."""
         return initial_count(self.initial, size)
 
-    def forks(self, draw: float, entropy_change: float, streak: int) -> bool:
+    def should_fork(self, draw: float, entropy_change: float, streak: int) -> bool:
         """Whether a trial succeeds. `streak` counts the rounds in a row before this one that added an episode."""
         return draw < self.branch_probability + self.entropy_weight * entropy_change
 

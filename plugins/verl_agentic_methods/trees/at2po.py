@@ -1,38 +1,23 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from verl_agentic import (
-    Aggregation,
-    Context,
-    Episode,
-    Group,
-    LiveEpisode,
-    Loss,
-    LossBatch,
-    Need,
-    Setup,
-    Strategy,
-    Tree,
-    clipped_loss,
-    standardize,
-)
-from verl_agentic_methods.trees._budget import Comparison, check_fills, check_fits, shares
-from verl_agentic_methods.trees._forks import sound
+from verl_agentic import Advantage, Context, Episode, Group, LiveEpisode, Need, Setup, Strategy, Tree, standardize
+from verl_agentic_methods._shared.turn_clip import TurnClip
+from verl_agentic_methods.trees._budget import check_fills, check_fits, shares
+from verl_agentic_methods.trees._forks import without_failed
 from verl_agentic_methods.trees._turn_tree import Node, TurnTree
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 PAPER = "arXiv 2601.04767"
+INITIAL_SHARE = 10 / 22
+"""The share of the paper's episodes that start from the prompt."""
 
 
 def uncertainty(node: Node) -> float:
+    """The mean negative log-probability of the turn's sampled tokens."""
     logprobs = node.turn.logprobs
     return -float(logprobs.mean()) if logprobs.size else 0.0
 
@@ -66,28 +51,31 @@ class At2po(Strategy):
         roots = size if self._fixed_forks() == 0 else self._roots(size)
         episodes = await tree.finish(tree.start() for _ in range(roots))
         for forks in shares(size - roots, self.expansion_iterations):
-            holders = {live.episode: live for live in sound(episodes)}
-            ranking = sorted(TurnTree(holders).inner_nodes(), key=self._score, reverse=True)
+            live_of = {live.episode: live for live in without_failed(episodes)}
+            ranking = sorted(TurnTree(live_of).inner_nodes(), key=self._score, reverse=True)
             episodes += await tree.finish(
-                holders[node.episode].fork(turns=node.depth - 1) if node.episode else tree.start()
+                live_of[node.episode].fork(turns=node.depth - 1) if node.episode else tree.start()
                 for node in islice(cycle(ranking), forks)
             )
         return episodes
 
     def _fixed_forks(self) -> int | None:
+        """How many forks the parameters ask for, or None if that follows from the group's size."""
         if self.beam_size is None:
             return None if self.expansion_iterations else 0
         return self.expansion_iterations * self.beam_size
 
     def _roots(self, size: int) -> int:
         forks = self._fixed_forks()
-        return min(size, self.initial_rollouts or max(1, round(size * 10 / 22) if forks is None else size - forks))
+        default = round(size * INITIAL_SHARE) if forks is None else size - forks
+        return min(size, self.initial_rollouts or max(1, default))
 
     def _score(self, node: Node) -> float:
-        return uncertainty(node) - self.branch_penalty * (len((node.parent or node).children) - 1)
+        siblings = len((node.parent or node).children) - 1  # The root has none, so its children stand in.
+        return uncertainty(node) - self.branch_penalty * siblings
 
 
-class At2poAdvantage(Comparison):
+class At2poAdvantage(Advantage):
     """Backs the leaves' rewards up the tree of turns, so that each turn has its own advantage."""
 
     name = "at2po"
@@ -99,20 +87,23 @@ class At2poAdvantage(Comparison):
     node_adv_mode: Literal["node_value", "diff_parent"] = "node_value"
     """A turn's advantage: its value, or how much that exceeds the value of the turn before."""
 
+    def check(self, setup: Setup) -> None:
+        setup.require_groups()
+
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
-            turns = TurnTree(group.counted)
-            outcomes = standardize([episode.total_reward for episode in turns.paths], ddof=0)
-            values = self._back_up(turns, dict(zip(turns.paths, outcomes, strict=True)))
-            for episode, path in turns.paths.items():
-                along = np.array([values[node] for node in [turns.root, *path]])
+            tree = TurnTree(group.counted)
+            outcomes = standardize([episode.total_reward for episode in tree.paths], ddof=0)
+            values = self._back_up(tree, dict(zip(tree.paths, outcomes, strict=True)))
+            for episode, path in tree.paths.items():
+                along = np.array([values[node] for node in [tree.root, *path]])
                 per_turn = along[1:] if self.node_adv_mode == "node_value" else np.diff(along)
                 episode.advantages = episode.per_token(per_turn)
 
-    def _back_up(self, turns: TurnTree, outcomes: dict[Episode, float]) -> dict[Node, float]:
+    def _back_up(self, tree: TurnTree, outcomes: dict[Episode, float]) -> dict[Node, float]:
         values: dict[Node, float] = {}
         leaves: dict[Node, int] = {}
-        for node in reversed(turns.breadth_first()):
+        for node in reversed(tree.breadth_first()):
             children = list(node.children.values())
             leaves[node] = sum(leaves[child] for child in children) or 1
             if not children:
@@ -128,28 +119,14 @@ class At2poAdvantage(Comparison):
         return values
 
 
-class At2poLoss(Loss):
+class At2poLoss(TurnClip):
     """The clipped loss with one importance ratio for each turn: the geometric mean of its tokens' ratios."""
 
     name = "at2po"
     paper = PAPER
     evidence = "code"
-    scales_with_advantage = True
 
     clip_low: NonNegativeFloat = 0.003
-    """The ratio is clipped at 1 - clip_low."""
+    """A turn's ratio is clipped at 1 - clip_low."""
     clip_high: NonNegativeFloat = 0.004
-    """The ratio is clipped at 1 + clip_high."""
-    agg: Aggregation = "seq-mean-token-mean"
-    """How tokens are averaged."""
-
-    def compute(self, batch: LossBatch) -> Tensor:
-        shared = self.pool(batch, (batch.logprobs - batch.old_logprobs).detach())
-        ratio = (batch.logprobs - batch.logprobs.detach() + shared).clamp(max=10).exp()
-        clipped = ratio.clamp(1 - self.clip_low, 1 + self.clip_high)
-        batch.report("pg_clipfrac", -batch.advantages * clipped > -batch.advantages * ratio)
-        return batch.aggregate(clipped_loss(ratio, clipped, batch.advantages), self.agg)
-
-    def pool(self, batch: LossBatch, log_ratio: Tensor) -> Tensor:
-        """The mean over the tokens that share a ratio."""
-        return batch.turn_mean(log_ratio)
+    """A turn's ratio is clipped at 1 + clip_high."""

@@ -6,16 +6,19 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from verl_agentic import Advantage, Context, Episode, Group, LiveEpisode, Need, Strategy, Tree, Turn, standardize
-from verl_agentic_methods._shared.episodes import token_logprobs
-from verl_agentic_methods.trees._forks import forks_by_parent, inherited_tokens, sound, without_prefix
+from verl_agentic_methods._shared.episodes import token_ids, token_logprobs
+from verl_agentic_methods.trees._forks import forks_by_parent, inherited_tokens, mask_prefix, without_failed
 
 PAPER = "arXiv 2605.28774"
 
 
 class Prefix(NamedTuple):
+    """A response up to and including the marker that opens its first call."""
+
     live: LiveEpisode
     tokens: int
     confidence: float
+    """The mean probability of the tokens in the rest of that turn."""
 
 
 class Axpo(Strategy):
@@ -31,21 +34,21 @@ class Axpo(Strategy):
     max_prefixes: NonNegativeInt = 1
     """Calls of a task that are sampled again, the least confident first."""
     resamples: PositiveInt = 4
-    """Forks at each."""
+    """Forks for each of those calls."""
     success_threshold: float = 0.5
-    """The reward that counts as right."""
+    """The least total reward that counts as right."""
 
     def needs(self) -> set[str]:
         return {Need.FORKS}
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
         roots = await tree.finish(tree.start() for _ in range(size))
-        callers = [live for live in sound(roots) if live.episode.tool_calls]
+        callers = [live for live in without_failed(roots) if live.episode.tool_calls]
         if any(live.episode.total_reward >= self.success_threshold for live in callers):
             return roots
         prefixes = sorted(filter(None, map(_before_first_call, callers)), key=lambda prefix: prefix.confidence)
         return roots + [
-            without_prefix(prefix.live.fork(tokens=prefix.tokens))
+            mask_prefix(prefix.live.fork(tokens=prefix.tokens))
             for prefix in prefixes[: self.max_prefixes]
             for _ in range(self.resamples)
         ]
@@ -57,7 +60,8 @@ def _before_first_call(live: LiveEpisode) -> Prefix | None:
     if (opening := _opening_tokens(turn, live.tree)) is None:
         return None
     start = sum(earlier.tokens for earlier in episode.turns[:index])
-    call = token_logprobs(episode)[(start + opening <= episode.positions) & (episode.positions < start + turn.tokens)]
+    in_call = (start + opening <= episode.positions) & (episode.positions < start + turn.tokens)
+    call = token_logprobs(episode)[in_call]
     return Prefix(live, start + opening, float(np.exp(call).mean())) if call.size else None
 
 
@@ -66,12 +70,13 @@ def _opening_tokens(turn: Turn, tree: Tree) -> int | None:
     end = tree.tool_manager.call_opening(turn.speech, tree.specs)
     if end is None:
         return None
-    # The speech lacks the reasoning, where a marker opens no call, so count from an end that it shares with the text.
+    # `end` is a place in the speech, which is the text without its reasoning. To find that place in the text, measure
+    # it from whichever end the two have in common.
     if turn.text.endswith(turn.speech[end:]):
         end += len(turn.text) - len(turn.speech)
     elif not turn.text.startswith(turn.speech[:end]):
         return None
-    ids = [token for segment in turn.action for token in segment.ids]
+    ids = token_ids(turn.action)
     return bisect_left(range(len(ids)), end, key=lambda count: len(tree.decode(ids[:count])))
 
 
@@ -96,6 +101,7 @@ class AxpoAdvantage(Advantage):
                         fork.advantages = np.where(fork.positions < tokens, 0.0, value)
 
     def _assign_root(self, root: Episode, roots: list[Episode], forks: list[Episode]) -> None:
+        """A token is credited as if the episode had got the best reward of itself and the forks that hold the token."""
         rewards, index = [episode.total_reward for episode in roots], roots.index(root)
         advantages = np.full(root.action_tokens, standardize(rewards)[index])
         for fork in sorted(forks, key=inherited_tokens, reverse=True):

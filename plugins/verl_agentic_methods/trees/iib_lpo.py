@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from verl_agentic import Advantage, Array, Context, Episode, Group, LiveEpisode, LossBatch, Need, Setup, Tree
 from verl_agentic_methods.basic.ppo_clip import PpoClip
 from verl_agentic_methods.trees._budget import check_trees, tree_sizes
-from verl_agentic_methods.trees._forks import ForksByEntropy, inherited_tokens, token_entropies, without_prefix
+from verl_agentic_methods.trees._forks import ForksByEntropy, inherited_tokens, mask_prefix, token_entropies
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,10 +41,10 @@ class IibLpo(ForksByEntropy):
         episodes = list(active)
         for grown in range(1, max(sizes, default=0)):
             branches = await tree.finish(
-                _branch(path) for path, goal in zip(active, sizes, strict=True) if grown < goal
+                _branch(path, tree) for path, goal in zip(active, sizes, strict=True) if grown < goal
             )
             episodes += branches
-            for chain, branch in enumerate(branches):  # The longer chains are the first.
+            for chain, branch in enumerate(branches):  # The longer chains come first, so the indices match.
                 if branch.episode.parent is None or _hesitation(branch) > _hesitation(active[chain]):
                     active[chain] = branch
         return episodes
@@ -59,18 +59,20 @@ def _own(episode: Episode, per_token: Array) -> Array:
 
 
 def _hesitation(path: LiveEpisode) -> float:
+    """The mean entropy of its own tokens."""
     entropies = _own(path.episode, token_entropies(path.episode))
     return float(entropies.mean()) if entropies.size and not path.failed else 0.0
 
 
-def _branch(path: LiveEpisode) -> LiveEpisode:
+def _branch(path: LiveEpisode, tree: Tree) -> LiveEpisode:
+    """A fork after the path's own token of highest entropy. Its first is chosen only if there is no other."""
     episode = path.episode
     entropies = _own(episode, token_entropies(episode))[:-1]  # A fork after the last token would be a copy.
     if path.failed or not entropies.size:
-        return path.tree.start()
+        return tree.start()
     index = 1 + entropies[1:].argmax() if entropies.size > 1 else 0
     first_own = episode.positions.searchsorted(inherited_tokens(episode))
-    return without_prefix(path.fork(tokens=int(episode.positions[first_own + index]) + 1))
+    return mask_prefix(path.fork(tokens=int(episode.positions[first_own + index]) + 1))
 
 
 class IibLpoFilter(Advantage):
@@ -84,7 +86,7 @@ class IibLpoFilter(Advantage):
     keep: PositiveInt | None = None
     """Episodes of a group that are trained. The default is all."""
     top_k: PositiveInt = 10
-    """A token's entropy is summed over the likeliest so many."""
+    """Over how many of the likeliest tokens an entropy is summed."""
 
     def entropy_top_k(self) -> int:
         return self.top_k if self.keep else 0

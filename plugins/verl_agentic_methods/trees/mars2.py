@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from verl_agentic import (
+    Advantage,
     Context,
     Group,
     LiveEpisode,
@@ -23,9 +24,9 @@ from verl_agentic import (
     Tree,
     standardize,
 )
-from verl_agentic_methods.trees._budget import Comparison
-from verl_agentic_methods.trees._forks import forks_by_parent, without_prefix
-from verl_agentic_methods.trees.at2po import At2poLoss
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.turn_clip import TurnClip
+from verl_agentic_methods.trees._forks import forks_by_parent, mask_prefix
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +55,7 @@ class Solution:
 
 
 def _draw(solutions: list[Solution], rng: random.Random) -> float:
+    """A chance of success, drawn from the Beta posterior after these solutions' rewards."""
     wins = sum(min(max(solution.reward, 0), 1) for solution in solutions)
     return rng.betavariate(0.5 + wins, 0.5 + len(solutions) - wins)
 
@@ -91,7 +93,9 @@ class Mars2(Strategy):
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
         root, episodes = Solution(), []
         for _ in range(size):
-            path = root.descend(tree.rng)[: None if self.max_depth is None else self.max_depth + 1]
+            path = root.descend(tree.rng)
+            if self.max_depth is not None:
+                del path[self.max_depth + 1 :]
             # A solution that cannot be revised gets a sibling instead.
             while not (live := self._child(path[-1], tree)):
                 path.pop()
@@ -102,12 +106,13 @@ class Mars2(Strategy):
         return episodes
 
     def _child(self, solution: Solution, tree: Tree) -> LiveEpisode | None:
+        """A new episode for the root, and else a revision. It is None if the solution cannot be revised."""
         if solution.live is None:
             return tree.start()
         parent = solution.live.episode
         if parent.stop is not StopReason.ANSWER or not 0 < len(parent.turns) < tree.max_turns:
             return None
-        revision = without_prefix(solution.live.fork())
+        revision = mask_prefix(solution.live.fork())
         default = self.feedback.replace("{reward}", f"{solution.reward:.2g}")
         revision.reply([{"role": "user", "content": str(revision.episode.labels.pop("feedback", default))}])
         return None if revision.done else revision
@@ -122,7 +127,7 @@ class Mars2Reward(Shaper):
 
     gamma: NonNegativeFloat = 0.5
     """The weight of the margin over the baseline."""
-    lambda_mix: float = Field(0.5, ge=0, le=1)
+    lambda_mix: Rate = 0.5
     """The siblings' share of the baseline. The rest is the parent's."""
     parent_reward: Literal["shaped", "raw"] = "shaped"
     """Which reward of the parent: `shaped` is the authors' code, and `raw` their paper."""
@@ -147,12 +152,15 @@ class Mars2Reward(Shaper):
         return parent + self.lambda_mix * (siblings - parent)
 
 
-class Mars2Advantage(Comparison):
+class Mars2Advantage(Advantage):
     """A solution's shaped reward, relative to the tree's."""
 
     name = "mars2"
     paper = PAPER
     evidence = "code"
+
+    def check(self, setup: Setup) -> None:
+        setup.require_groups()
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
@@ -162,7 +170,7 @@ class Mars2Advantage(Comparison):
                 episode.advantages = value
 
 
-class Mars2Loss(At2poLoss):
+class Mars2Loss(TurnClip):
     """GSPO: the clipped loss with one importance ratio for all the trained tokens of a row."""
 
     name = "mars2"
@@ -173,5 +181,5 @@ class Mars2Loss(At2poLoss):
     clip_high: NonNegativeFloat = 0.0004
     """The ratio is clipped at 1 + clip_high."""
 
-    def pool(self, batch: LossBatch, log_ratio: Tensor) -> Tensor:
+    def shared_log_ratio(self, batch: LossBatch, log_ratio: Tensor) -> Tensor:
         return (batch.row_sum(log_ratio) / batch.mask.sum(-1).clamp(min=1))[:, None]

@@ -1,4 +1,5 @@
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -6,8 +7,14 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from verl_agentic import Context, Group, LiveEpisode, Need, Setup, State, Strategy, Task, Tree, Turn
-from verl_agentic_methods.trees._forks import sound
+from verl_agentic_methods._shared.episodes import response_ids
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods.trees._forks import without_failed
 
+SUCCEEDED = "succeeded"
+HISTORIES = "histories"
+"""The state's key for the decayed counts of `successes` and `episodes`, by the keys that `history_keys` gives."""
+UNSEEN = {"successes": 0, "episodes": 0}
 FORGOTTEN_BELOW = 0.01
 """A count that has decayed this far leaves the table, which keeps the table's size bounded."""
 
@@ -27,15 +34,15 @@ class Trace(Strategy):
     max_per_prompt: int | None = Field(None, ge=2)
     """The most initial episodes of one task. The default is twice the mean, and at least 3."""
     success_threshold: float = 0.5
-    """The reward that counts as success."""
-    decay: float = Field(0.9, ge=0, le=1)
+    """The least total reward that counts as success."""
+    decay: Rate = 0.9
     """What is left of the predictor's counts after a step."""
 
     def needs(self) -> set[str]:
         return {Need.FORKS}
 
     def gives(self) -> set[str]:
-        return {"succeeded"}
+        return {SUCCEEDED}
 
     def check(self, setup: Setup) -> None:
         budget, most = self._limits([setup.group_size] * setup.tasks_per_step)
@@ -51,43 +58,49 @@ class Trace(Strategy):
         allocation = allocate(chances, *self._limits(sizes))
         if not any(allocation):  # Too few tasks were dispatched together for even one pair.
             return [tree.start() for _ in range(size)]
-        roots = await tree.finish(tree.start() for _ in range(allocation[list(offers).index(tree.index)]))
-        episodes = roots + await tree.finish(await self._fork(tree, sound(roots), len(roots) * self.continuations))
+        own_share = allocation[list(offers).index(tree.index)]
+        roots = await tree.finish(tree.start() for _ in range(own_share))
+        forks = await self._fork(tree, without_failed(roots), own_share * self.continuations)
+        episodes = roots + await tree.finish(forks)
         for live in episodes:
-            live.episode.labels["succeeded"] = self._succeeded(live)
+            live.episode.labels[SUCCEEDED] = self._succeeded(live)
         return episodes
 
     async def predict(self, tree: Tree, turns: Sequence[Turn]) -> float:
         """The chance of success after these turns. A subclass may ask a model instead of this table of counts."""
-        table, keys = tree.context.state(self), list(history_keys(tree.task, turns))
+        table = tree.context.state(self).get(HISTORIES, {})
+        keys = list(history_keys(tree.task, turns))
         chance = 0.5
         for key in dict.fromkeys([keys[0], keys[-1]]):  # The task's chance is the prior of its prefixes.
-            successes, count = table.get(key, (0, 0))
-            chance = (successes + 2 * chance) / (count + 2)
+            counts = table.get(key, UNSEEN)
+            chance = (counts["successes"] + 2 * chance) / (counts["episodes"] + 2)
         return chance
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        for key, (successes, count) in list(state.items()):
-            state[key] = [successes * self.decay, count * self.decay]
-            if count * self.decay < FORGOTTEN_BELOW:
-                del state[key]
+        table = state[HISTORIES] = {
+            key: {name: count * self.decay for name, count in counts.items()}
+            for key, counts in state.get(HISTORIES, {}).items()
+            if counts["episodes"] * self.decay >= FORGOTTEN_BELOW
+        }
         for group in groups:
-            for episode in (episode for episode in group.counted if "succeeded" in episode.labels):
+            for episode in (episode for episode in group.counted if SUCCEEDED in episode.labels):
                 for key in history_keys(group.task, episode.turns[:-1]):
-                    successes, count = state.get(key, (0, 0))
-                    state[key] = [successes + episode.labels["succeeded"], count + 1]
+                    counts = table.setdefault(key, dict(UNSEEN))
+                    counts["successes"] += episode.labels[SUCCEEDED]
+                    counts["episodes"] += 1
 
     async def _fork(self, tree: Tree, roots: list[LiveEpisode], count: int) -> list[LiveEpisode]:
-        anchors = [(live, turns) for live in roots for turns in range(1, len(live.episode.turns))]
-        if not anchors:
+        """Each fork goes where it adds most to the chance of seeing the opposite of its parent's outcome."""
+        prefixes = [(live, turns) for live in roots for turns in range(1, len(live.episode.turns))]
+        if not prefixes:
             return [tree.start() for _ in range(count)]
-        chances = np.array([await self._chance(tree, live.episode.turns[:turns]) for live, turns in anchors])
-        repeats = np.where([self._succeeded(live) for live, _ in anchors], chances, 1 - chances)
-        gains, forks = 1 - repeats, []
+        chances = np.array([await self._chance(tree, live.episode.turns[:turns]) for live, turns in prefixes])
+        same_outcome = np.where([self._succeeded(live) for live, _ in prefixes], chances, 1 - chances)
+        gains, forks = 1 - same_outcome, []
         for _ in range(count):
             best = gains.argmax()
-            gains[best] *= repeats[best]
-            live, turns = anchors[best]
+            gains[best] *= same_outcome[best]
+            live, turns = prefixes[best]
             forks.append(live.fork(turns=turns))
         return forks
 
@@ -98,17 +111,17 @@ class Trace(Strategy):
         return live.episode.total_reward >= self.success_threshold
 
     def _limits(self, sizes: Sequence[int]) -> tuple[int, int]:
-        """The initial episodes of all these tasks, and the most of one."""
+        """How many initial episodes tasks with these group sizes have in all, and the most that one task may get."""
         budget = sum(sizes) // (1 + self.continuations)
-        return budget, self.max_per_prompt or max(3, -(-2 * budget // len(sizes)))
+        return budget, self.max_per_prompt or max(3, math.ceil(2 * budget / len(sizes)))
 
 
 def history_keys(task: Task, turns: Sequence[Turn]) -> Iterator[str]:
-    """A key for the prompt, then one for the history after each turn."""
+    """A key for the prompt, then one for the history after each turn. Checkpoints hold these: never change them."""
     digest = hashlib.blake2b(task.id.encode(), digest_size=8)
     yield digest.hexdigest()
     for turn in turns:
-        digest.update(repr([int(token) for segment in turn.segments for token in segment.ids]).encode())
+        digest.update(repr([int(token) for token in response_ids([turn])]).encode())
         yield digest.hexdigest()
 
 
@@ -119,9 +132,12 @@ def mixed_chance(chance: float, episodes: int) -> float:
 
 @lru_cache(maxsize=4)  # Every task of a step asks the same question.
 def allocate(chances: tuple[float, ...], budget: int, most: int) -> tuple[int, ...]:
-    """Episodes for each task, never 1, that spend all they can of the budget and make the most groups mixed."""
+    """How many episodes each task gets, never 1, so as to spend the budget and make the most groups mixed.
+
+    It is a knapsack problem. `best[spent]` is the highest expected number of mixed groups among the tasks so far.
+    """
     counts = [0, *range(2, min(most, budget) + 1)]
-    best = np.where(np.arange(budget + 1) == 0, 0.0, -np.inf)  # By how much is spent.
+    best = np.where(np.arange(budget + 1) == 0, 0.0, -np.inf)
     choices = []
     for chance in chances:
         options = np.full((len(counts), budget + 1), -np.inf)

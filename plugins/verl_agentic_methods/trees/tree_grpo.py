@@ -4,9 +4,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from verl_agentic import Array, Context, Episode, Group, LiveEpisode, Need, Setup, Strategy, Tree, standardize
-from verl_agentic_methods.trees._budget import Comparison, check_trees, shares, tree_sizes
-from verl_agentic_methods.trees._forks import sound
+from verl_agentic import Advantage, Context, Episode, Group, LiveEpisode, Need, Setup, Strategy, Tree
+from verl_agentic_methods._shared.statistics import standardize_like_verl
+from verl_agentic_methods.trees._budget import check_trees, shares, tree_sizes
+from verl_agentic_methods.trees._forks import without_failed
 from verl_agentic_methods.trees._turn_tree import TurnTree
 
 PAPER = "arXiv 2509.21240"
@@ -49,33 +50,37 @@ class TreeGrpo(Strategy):
         for forks in zip(*map(self._rounds, sizes), strict=True):
             await _finish_unscored(trees)
             for episodes, count in zip(trees, forks, strict=True):
-                holders = {live.episode: live for live in sound(episodes)}
-                nodes = tree.rng.choices(TurnTree(holders).inner_nodes(), k=count)
-                episodes += [
-                    (holders[node.episode] if node.episode else episodes[0]).fork(turns=node.depth) for node in nodes
-                ]
+                live_of = {live.episode: live for live in without_failed(episodes)}
+                nodes = tree.rng.choices(TurnTree(live_of).inner_nodes(), k=count)
+                for node in nodes:
+                    # The root has no episode. A fork of no turns starts from the prompt and keeps the tree's label.
+                    parent = live_of[node.episode] if node.episode else episodes[0]
+                    episodes.append(parent.fork(turns=node.depth))
         await _finish_unscored(trees)
         kept: list[LiveEpisode] = []
         for episodes, count in zip(trees, sizes, strict=True):
-            leaves = sound(episodes)
+            leaves = without_failed(episodes)
             kept += sorted(tree.rng.sample(leaves, min(count, len(leaves))), key=episodes.index)
         return kept
 
     def _sizes(self, size: int) -> list[int]:
+        """How many episodes are kept of each tree."""
         never_forks = self.expansion_iterations == 0 or self.expansions_per_tree == 0
         return tree_sizes(self.num_trees, self.leaves_per_tree or (1 if never_forks else None), size)
 
     def _rounds(self, leaves: int) -> list[int]:
+        """How many forks a tree gets in each round."""
         if self.expansions_per_tree is None:
             return shares(leaves - 1, self.expansion_iterations)
         return [self.expansions_per_tree] * self.expansion_iterations
 
 
 async def _finish_unscored(trees: list[list[LiveEpisode]]) -> None:
+    """The core later scores the episodes that are kept, so no verifier runs on those that are dropped."""
     await asyncio.gather(*(live.finish() for episodes in trees for live in episodes))
 
 
-class TreeGrpoAdvantage(Comparison):
+class TreeGrpoAdvantage(Advantage):
     """An episode's reward relative to its own tree, plus its reward relative to the whole group.
 
     Without the label `tree`, as under another strategy, a tree is an initial episode with its descendants.
@@ -88,16 +93,19 @@ class TreeGrpoAdvantage(Comparison):
     inter_tree: bool = True
     """Whether to add the term for the whole group."""
 
+    def check(self, setup: Setup) -> None:
+        setup.require_groups()
+
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
             episodes = group.counted
             parents = {episode.id: episode.parent.id for episode in group.episodes + group.failed if episode.parent}
             trees = [_tree_of(episode, parents) for episode in episodes]
             rewards = np.array([episode.total_reward for episode in episodes])
-            values = _relative(rewards) if self.inter_tree else np.zeros(len(rewards))
+            values = standardize_like_verl(rewards) if self.inter_tree else np.zeros(len(rewards))
             for tree in set(trees):
                 members = [other == tree for other in trees]
-                values[members] += _relative(rewards[members])
+                values[members] += standardize_like_verl(rewards[members])
             for episode, value in zip(episodes, values, strict=True):
                 episode.advantages = value
 
@@ -109,8 +117,3 @@ def _tree_of(episode: Episode, parents: dict[str, str]) -> object:
     while root in parents:
         root = parents[root]
     return ("descends from", root)
-
-
-def _relative(rewards: Array) -> Array:
-    """As in the authors' code, an episode that is alone is compared with mean 0 and deviation 1."""
-    return rewards / (1 + 1e-6) if len(rewards) == 1 else standardize(rewards)
