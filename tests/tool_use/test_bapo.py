@@ -55,6 +55,7 @@ def test_the_plateau_comes_after_enough_steps_below_the_best_and_stays():
         shaper.after_step(state, [], context)
         bonuses.append(shaped(shaper, answered((0, IDK), (0, "a")), context=context)[0])
     assert bonuses == [0, 0, 0, 0, 0.5, 0.5]
+    assert state == {"latest_accuracy": 0.9, "best_accuracy": 0.9, "steps_below_best": 2}
 
 
 @pytest.mark.parametrize(

@@ -55,9 +55,17 @@ def test_a_tool_free_episode_is_trained_under_the_prompt_it_was_sampled_with(nam
     assert "calculator" not in byte_chat().decode(prompt)
 
 
-@pytest.mark.parametrize("value", ["Recall.", [{"role": "user", "content": "Recall."}]])
-def test_a_task_may_bring_its_own_tool_free_prompt(value):
-    group = grow(calls_if_it_can, {"name": "eapo"}, 4, tasks=[replace(TASK, extra={"tool_free_prompt": value})])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"tool_free_prompt": "Recall."},
+        {"tool_free_prompt": [{"role": "user", "content": "Recall."}]},
+        {"tool_free_prompt": '[{"role": "user", "content": "Recall."}]'},
+        {"extra_info": {"tool_free_prompt": "Recall."}},
+    ],
+)
+def test_a_task_may_bring_its_own_tool_free_prompt(columns):
+    group = grow(calls_if_it_can, {"name": "eapo"}, 4, tasks=[replace(TASK, extra=columns)])
     assert [each.turns[0].context[-1]["content"] for each in group.episodes] == ["Go.", "Go.", "Recall.", "Recall."]
 
 

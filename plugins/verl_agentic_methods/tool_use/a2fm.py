@@ -2,12 +2,13 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from verl_agentic import Context, Episode, Group, Guide, LiveEpisode, Message, Setup, Shaper, Tree, add_to_message
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods._shared.strategies import Wrapper
 from verl_agentic_methods.basic.react import React
-from verl_agentic_methods.tool_use._shared import shrink_reward
+from verl_agentic_methods.tool_use._rewards import shrink_reward
 
 PAPER = "arXiv 2510.12838"
 MODES = ("instant", "reasoning", "agentic")
@@ -51,7 +52,8 @@ class A2fmModes(Wrapper):
 
     def _counts(self, size: int) -> tuple[int, int]:
         forced = size // 4 if self.forced is None else self.forced
-        return forced, max(size - len(MODES) * forced, 0) if self.adaptive is None else self.adaptive
+        adaptive = max(size - len(MODES) * forced, 0) if self.adaptive is None else self.adaptive
+        return forced, adaptive
 
 
 class A2fmInstruction(Guide):
@@ -93,7 +95,7 @@ class A2fmReward(Shaper):
 
     alpha: PositiveFloat = 2.0
     """A costly mode keeps 1 - p^alpha of its reward, where p is the forced episodes' accuracy. Larger is milder."""
-    easy_threshold: float = Field(0.5, ge=0, le=1)
+    easy_threshold: Rate = 0.5
     """A task is easy if the forced instant episodes' accuracy is above this."""
     correct_threshold: float = 0.5
     """The least accuracy that counts as correct."""
@@ -103,10 +105,13 @@ class A2fmReward(Shaper):
             forced = [episode for episode in episodes if episode.labels.get("forced")]
             instant = [episode for episode in forced if _mode(episode) == "instant"]
             easy = bool(instant) and self._success(instant) > self.easy_threshold
-            costly = 1 - self._success(forced) ** self.alpha if easy else 1.0
+            costly_share = 1 - self._success(forced) ** self.alpha if easy else 1.0
             for episode in episodes:
                 mode = episode.labels["mode"] = _mode(episode)
-                shrink_reward(episode, _keeps_mode(episode, mode) * (1.0 if mode == "instant" else costly))
+                if not _keeps_mode(episode, mode):
+                    shrink_reward(episode, 0.0)
+                elif mode != "instant":
+                    shrink_reward(episode, costly_share)
 
     def _success(self, episodes: Sequence[Episode]) -> float:
         return fmean(episode.accuracy >= self.correct_threshold for episode in episodes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import NonNegativeInt
 
 from verl_agentic import Aggregation, Context, Group, LiveEpisode, Loss, LossBatch, Setup, Tree
-from verl_agentic_methods.tool_use._shared import TOOL_FREE, DualPath, is_tool_free
+from verl_agentic_methods.tool_use._tool_free import TOOL_FREE, DualPath, is_tool_free
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,7 +74,7 @@ class AkbeImitation(Loss):
 
     @staticmethod
     def _targets(batch: LossBatch, candidates: Tensor) -> list[int]:
-        """The episode to imitate in each group that has one."""
+        """The episode to imitate in each group that has one: tool-free first, then the shortest, then the earliest."""
         keys = (batch["tool_free"] == 0, batch["length"], batch["episode"], batch["group"])
         best: dict[int, int] = {}
         for *_, episode, group in sorted(zip(*(key[candidates].tolist() for key in keys), strict=True)):

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from verl_agentic import Context, Episode, Group, Guide, LiveEpisode, Message, Shaper, State, Tree, add_to_message
-from verl_agentic_methods._shared.strategies import Wrapper
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods._shared.strategies import Wrapper, counted
 from verl_agentic_methods._shared.text import words
 
 PAPER = "arXiv 2601.11037"
@@ -22,9 +23,8 @@ class BapoResampling(Wrapper):
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
         for _ in range(1 if tree.context.validating else 1 + self.resample_attempts):
-            group = await tree.finish(await self.inner.grow(tree, size))
-            counted = [live.episode for live in group if live.episode.counted]
-            if any(episode.total_reward > 0 or _abstains(episode) for episode in counted):
+            group = await self.grow_inner(tree, size)
+            if any(episode.total_reward > 0 or _abstains(episode) for episode in counted(group)):
                 break
         return group
 
@@ -54,15 +54,15 @@ class BapoReward(Shaper):
     evidence = "code"
 
     idk_reward: NonNegativeFloat = 0.5
-    """The bonus."""
-    idk_ratio: float = Field(0.05, ge=0, le=1)
+    """The bonus for abstaining."""
+    idk_ratio: Rate = 0.05
     """In the early stage, nothing is shaped in a step where at least this share of episodes abstain."""
     max_distinct: NonNegativeInt = 3
     """In the plateau stage, a group with more distinct answers than this is still exploring, and gets no bonus."""
     early_stage: bool = True
     """Whether the run starts in the early stage."""
     patience: NonNegativeInt = 5
-    """The plateau stage begins after more steps than this, in all, whose latest validation was below the best."""
+    """The plateau stage begins once the latest validation has been below the best for more steps than this, in all."""
 
     def shape(self, groups: Sequence[Group], context: Context) -> None:
         episodes = [episode for group in groups for episode in group.counted]
@@ -77,11 +77,11 @@ class BapoReward(Shaper):
 
     def after_validation(self, state: State, groups: Sequence[Group], context: Context) -> None:
         if scores := [episode.accuracy for group in groups for episode in group.counted]:
-            latest = fmean(scores)
-            state.update(latest=latest, best=max(latest, float(state.get("best", latest))))
+            latest = state["latest_accuracy"] = fmean(scores)
+            state["best_accuracy"] = max(latest, state.get("best_accuracy", latest))
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        if "best" in state and state["latest"] < state["best"]:
+        if "best_accuracy" in state and state["latest_accuracy"] < state["best_accuracy"]:
             state["steps_below_best"] = state.get("steps_below_best", 0) + 1
 
     def _shape_group(self, episodes: Sequence[Episode], early: bool) -> None:

@@ -3,10 +3,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from verl_agentic import Advantage, Context, Group, LiveEpisode, Need, Setup, Shaper, Tree
-from verl_agentic_methods.tool_use._shared import DualPath, shrink_reward
+from verl_agentic_methods._shared.parameters import Rate
+from verl_agentic_methods.tool_use._rewards import shrink_reward
+from verl_agentic_methods.tool_use._tool_free import DualPath
 
 PAPER = "arXiv 2606.02132"
 
@@ -44,7 +46,7 @@ class EapoReward(Shaper):
     beta: NonNegativeFloat = 0.5
     """The decay per extra call."""
     anchor: Literal["correct", "all"] = "correct"
-    """Calls are extra beyond the fewest that these episodes of the group made."""
+    """A call is extra if it is beyond the fewest that the group's `correct` episodes made, or that `all` did."""
     correct_threshold: float = 0.5
     """The least accuracy that counts as correct."""
 
@@ -68,8 +70,8 @@ class EapoTokenWeights(Advantage):
     evidence = "abstract"
     transforms = True
 
-    strength: float = Field(0.5, ge=0, le=1)
-    """0 turns the weights off, and saves the pass that computes old log-probabilities for them."""
+    strength: Rate = 0.5
+    """How far a weight can be from 1. 0 turns them off, and saves the pass for the old log-probabilities."""
     correct_threshold: float = 0.5
     """The least accuracy that counts as correct."""
 

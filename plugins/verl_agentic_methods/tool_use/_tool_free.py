@@ -1,7 +1,8 @@
-"""What these methods have in common."""
+"""Episodes without tools, beside those that have them."""
 
 from verl_agentic import Episode, InputError, LiveEpisode, Message, Task, Tree
 from verl_agentic_methods._shared.strategies import Wrapper
+from verl_agentic_methods._shared.tasks import list_column
 
 TOOL_FREE = "tool_free"
 
@@ -25,7 +26,7 @@ class DualPath(Wrapper):
         ]
 
     def _prompt(self, task: Task) -> list[Message] | None:
-        match task.extra.get(self.prompt_column):
+        match list_column(task, self.prompt_column):
             case None | "" | []:
                 return None
             case str(text):
@@ -37,8 +38,3 @@ class DualPath(Wrapper):
 
 def is_tool_free(episode: Episode) -> bool:
     return episode.labels.get("path") == TOOL_FREE
-
-
-def shrink_reward(episode: Episode, factor: float) -> None:
-    """Scales a positive total reward. Scaling a negative one would turn a cost into a gain."""
-    episode.reward -= max(episode.total_reward, 0.0) * (1 - factor)
