@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.kit.episodes import episode, random_groups, turn
+from tests.kit.episodes import episode, group, random_groups, turn
 from tests.kit.stages import by_token, by_turn
-from verl_agentic import Context, Setup
+from verl_agentic import Context, Segment, Setup, TrainedModel
+from verl_agentic.learn.rows import episode_rows
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.oprl import ImplicitReward, Oprl
 
@@ -52,7 +53,7 @@ def test_the_reward_model_scores_and_learns_as_plain_dpo_does(tiny_model_path):
     plain, groups = AutoModelForCausalLM.from_pretrained(tiny_model_path), random_groups(tied=[1])
     optimizer = torch.optim.AdamW(plain.parameters(), 0.01)
     signal = ImplicitReward(model={"path": tiny_model_path, "lr": 0.01})
-    old = {own: plain_logprobs(plain, own).detach() for group in groups for own in group.episodes}
+    old = {own: plain_logprobs(plain, own).detach() for each in groups for own in each.episodes}
     for own, logprobs in old.items():
         own.arrays["old_logprobs"] = logprobs.double().numpy()
     losses = []
@@ -62,7 +63,7 @@ def test_the_reward_model_scores_and_learns_as_plain_dpo_does(tiny_model_path):
         for own, ratio in ratios.items():
             expected = [part.sum().item() for part in ratio.split([each.action_tokens for each in own.turns])]
             assert [each.signals["step_reward"] for each in own.turns] == approx(expected, abs=1e-3)
-        pairs = [(a, b) for group in groups for a in group.episodes for b in group.episodes if a.reward > b.reward]
+        pairs = [(a, b) for each in groups for a in each.episodes for b in each.episodes if a.reward > b.reward]
         loss = -torch.stack([ratios[a].sum() - ratios[b].sum() for a, b in pairs]).sigmoid().log().mean()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 1).item()
@@ -74,3 +75,17 @@ def test_the_reward_model_scores_and_learns_as_plain_dpo_does(tiny_model_path):
 
     signal.measure_step(groups[1:2], context := Context())
     assert not context.metrics and groups[1].episodes[0].turns[0].signals["step_reward"] != 0
+
+
+def test_a_hidden_hint_earns_no_step_reward_while_the_two_models_are_equal(monkeypatch):
+    def logprobs(self, row):
+        """Any model whose numbers depend on the prompt."""
+        return np.full(sum(len(part.ids) for part in row if part.kind == "action"), -1.0 / len(row[0].ids))
+
+    monkeypatch.setattr(TrainedModel, "logprobs", logprobs)
+    hinted = episode(1.0, turn(2))
+    hinted.turns[0].prompt, hinted.turns[0].trained_prompt = Segment("prompt", [0, 7, 7]), Segment("prompt", [0])
+    (row,) = episode_rows(hinted, as_sampled=True)
+    hinted.arrays["old_logprobs"] = np.full(2, -1.0 / row.prompt_length)
+    ImplicitReward().measure_step([group(hinted)], Context())
+    assert hinted.turns[0].signals == {"step_reward": 0}

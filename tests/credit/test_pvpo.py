@@ -6,6 +6,7 @@ from tests.kit.episodes import episode, group, random_episodes
 from tests.kit.scripted import TASK, grow_groups, in_order
 from tests.kit.stages import by_token
 from verl_agentic import Context, Task
+from verl_agentic.learn.stages import for_workers
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit.pvpo import Pvpo, PvpoFilter
 
@@ -59,3 +60,10 @@ def test_only_solved_tasks_are_skipped_and_only_until_they_are_due():
 
     assert picked(PvpoFilter(), 2) == tasks[1:]
     assert picked(PvpoFilter(), 4) == picked(PvpoFilter(drop_solved=False), 2) == tasks
+
+
+def test_a_baseline_reaches_the_workers_whatever_its_tasks_id():
+    context = for_workers(after(Pvpo(), [group(episode(0.5), task="_first")], step=2))
+    assert context.states["pvpo"] == {
+        "baselines": {"_first": {"mean_reward": 0.5, "solved": False, "refresh_step": 501}}
+    }

@@ -1,3 +1,5 @@
+"""Losses that are functions of whole episodes' log-ratios."""
+
 from __future__ import annotations
 
 from abc import abstractmethod
@@ -19,12 +21,13 @@ def episode_sums(batch: LossBatch, per_row: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Episodes:
-    """A mini-batch with one value for each episode."""
+    """A mini-batch by trained episode. `episodes[name]` has the batch's per-row array with one value for each."""
 
     log_ratios: Tensor
+    """The sum over each episode's trained tokens."""
     batch: LossBatch
     rows: Tensor
-    """A row of each."""
+    """The index of one row of each episode."""
 
     def __getitem__(self, name: str) -> Tensor:
         return self.batch[name][self.rows]
@@ -40,8 +43,8 @@ class Episodes:
 class EpisodeLoss(Loss):
     """A loss on whole episodes' log-ratios, which may lie in many rows and micro-batches.
 
-    It is differentiated by each log-ratio over the whole mini-batch. A row then only multiplies its part of the
-    log-ratio by that slope, which gives the same gradient.
+    `prepare` computes the loss over the whole mini-batch, and its slope by each episode's log-ratio. `compute` then
+    multiplies each row's part of the log-ratio by that slope, which by the chain rule gives the loss's gradient.
     """
 
     against: ClassVar[Need]
@@ -65,9 +68,10 @@ class EpisodeLoss(Loss):
         with torch.enable_grad():
             loss = self.objective(Episodes(log_ratios.requires_grad_()[episode[rows]], batch, rows))
             (slopes,) = torch.autograd.grad(loss, log_ratios)
+        # The rows share the loss's value, so that the logged sum is the loss.
         shares = loss.detach() * tokens / tokens.sum().clamp(min=1)
         return {"slope": slopes[episode].to(batch.logprobs.dtype), "share": shares.to(batch.logprobs.dtype)}
 
     def compute(self, batch: LossBatch) -> Tensor:
-        change = batch.row_sum(batch.logprobs - batch.logprobs.detach())
+        change = batch.row_sum(batch.logprobs - batch.logprobs.detach())  # 0 in value, but not in gradient.
         return (batch["share"] + batch["slope"] * change).sum()

@@ -32,6 +32,7 @@ def turn_lengths(episode: Episode) -> np.ndarray:
 
 
 def critic_values(episode: Episode) -> Array:
+    """The value before each action token. An episode without any was never given to the critic."""
     return episode.array("values") if episode.action_tokens else np.zeros(0)
 
 

@@ -9,6 +9,8 @@ from verl_agentic_methods._shared.tasks import accepted_answers
 
 
 class AnswerLikelihood(Signal):
+    """A signal that scores the task's answer after contexts of its choice."""
+
     lead_in: str = ""
     """Text between the context and the answer's opening tag."""
 

@@ -53,11 +53,13 @@ class A2tgpo(GainCredit):
 
     def credit(self, episodes: Sequence[Episode]) -> Array:
         outcomes = self.normalize([episode.total_reward for episode in episodes])
-        to_come = [
-            discount(gains, self.gamma) / np.sqrt(np.arange(len(gains))[::-1].clip(min=1))
-            for gains in self._relative_gains(episodes)
-        ]
+        to_come = [self._gains_to_come(gains) for gains in self._relative_gains(episodes)]
         return on_every_turn(episodes, outcomes) + self.alpha * np.concatenate(to_come)
+
+    def _gains_to_come(self, gains: Array) -> Array:
+        """The discounted sum from each turn on, over the root of how many gains it holds. The last turn has none."""
+        terms = np.arange(len(gains))[::-1]
+        return discount(gains, self.gamma) / np.sqrt(terms.clip(min=1))
 
     def _relative_gains(self, episodes: Sequence[Episode]) -> list[Array]:
         """Each turn's gain among those at its depth, and 0 for the last turn."""

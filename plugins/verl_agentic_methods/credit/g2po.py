@@ -27,6 +27,7 @@ class G2po(TwoLevelCredit):
         rewards = on_every_turn(episodes, [episode.total_reward for episode in episodes])
         turns_left = np.concatenate([np.arange(len(episode.turns), 0, -1) for episode in episodes])
         values = self.within_states(episodes, self.gamma**turns_left * rewards, exact_mean)
+        # A turn's successor is the next turn's state, or the episode's end.
         paths = zip(episodes, by_episode(episodes, values), strict=True)
         successors = np.concatenate([np.append(path, self._final_value(episode))[1:] for episode, path in paths])
         penalties = self.invalid_penalty * invalid_turns(episodes)

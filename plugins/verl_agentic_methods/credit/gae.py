@@ -3,12 +3,7 @@ from typing import ClassVar
 
 from verl_agentic import Array, Context, Episode, Group
 from verl_agentic_methods._shared.parameters import Rate
-from verl_agentic_methods.credit._critic import (
-    CriticCredit,
-    critic_values,
-    generalized_advantages,
-    whitened,
-)
+from verl_agentic_methods.credit._critic import CriticCredit, critic_values, generalized_advantages, whitened
 
 
 class Gae(CriticCredit):

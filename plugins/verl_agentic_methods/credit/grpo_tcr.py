@@ -9,9 +9,9 @@ from verl_agentic_methods.basic.ppo_clip import PpoClip
 
 
 class GrpoTcr(Shaper):
-    """+1 for an accuracy of at least 1, else -1 and a little for each tool round, less a penalty for nearing the limit.
+    """Gives a right answer +1, and a wrong one -1 and a little for each tool round. Long responses lose some.
 
-    This takes the place of the episode's own rewards.
+    An accuracy of at least 1 is right. This takes the place of the episode's own rewards.
     """
 
     name = "grpo_tcr"
@@ -57,6 +57,6 @@ class GrpoTcrLoss(PpoClip):
     clip_high: NonNegativeFloat = 0.28
     """The ratio is clipped at 1 + clip_high."""
     clip_c: float | None = Field(10.0, gt=1)
-    """The dual clip, for negative advantages."""
+    """The dual clip: a cap on the ratio where the advantage is negative. null turns it off."""
     agg: Aggregation | None = "token-mean"
-    """How tokens are averaged. With none, verl's `loss_agg_mode` decides."""
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""

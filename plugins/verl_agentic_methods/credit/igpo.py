@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from verl_agentic import Array, Episode, Tree, discount, standardize
+from verl_agentic_methods._shared.episodes import token_ids
 from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods._shared.turn_credit import TurnCredit
 from verl_agentic_methods.credit._likelihood import AnswerLikelihood
@@ -45,7 +46,7 @@ def _contexts(episode: Episode) -> Iterator[list[int]]:
         if turn.prompt is not None:
             ids = list(turn.prompt.ids)
         yield ids
-        ids = ids + [token for segment in turn.segments for token in segment.ids]
+        ids = ids + token_ids(turn.segments)
 
 
 class GainCredit(TurnCredit):
@@ -60,6 +61,7 @@ class GainCredit(TurnCredit):
         return {INFO_GAIN}
 
     def gains(self, episode: Episode) -> Array:
+        """Those of every turn but the last. One that is missing or not finite counts as 0."""
         gains = np.array([turn.signals.get(INFO_GAIN, 0.0) for turn in episode.turns[:-1]], dtype=np.float64)
         return np.where(np.isfinite(gains), gains, 0.0)
 
@@ -84,6 +86,11 @@ class Igpo(GainCredit):
         if self.norm_mode == "joint":
             pools = [np.concatenate(pools)]
         scores = np.concatenate([self.normalize(pool) for pool in pools])
+        # The scores are each episode's gains in turn, and then all the outcomes.
         *gains, outcomes = np.split(scores, np.cumsum([len(own) for own in gains]))
-        scored = zip(episodes, gains, outcomes, strict=True)
-        return np.concatenate([discount([*own, outcome], self.gamma) for e, own, outcome in scored if e.turns])
+        returns = [
+            discount([*own_gains, outcome], self.gamma)
+            for episode, own_gains, outcome in zip(episodes, gains, outcomes, strict=True)
+            if episode.turns
+        ]
+        return np.concatenate(returns)

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from verl_agentic import Agent, Context, Episode, Group, LiveEpisode, Setup, Tree, Turn, add_to_message, standardize
+from verl_agentic_methods._shared.episodes import response_ids, token_ids
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.credit._likelihood import AnswerLikelihood
 from verl_agentic_methods.credit._spans import tokens_overlapping
@@ -32,7 +33,8 @@ class MemoryAgent(Agent):
             f"in <{self.memory_tag}></{self.memory_tag}>."
         )
         context = add_to_message(await live.opening(), "system", instruction)
-        for last in live.episode.turns[-1:]:
+        if live.episode.turns:
+            last = live.episode.turns[-1]
             reply = [{"role": "user", "content": last.reply}] if isinstance(last.reply, str) else last.reply
             context += [{"role": "assistant", "content": last.text}, *(reply or [])]
         await live.generate(context, prefix=f"<{self.memory_tag}>" if self.force_tag else "")
@@ -66,10 +68,10 @@ class MemoryReward(AnswerLikelihood):
 
     async def _measure_turn(self, episode: Episode, index: int, tree: Tree) -> None:
         turn, question = episode.turns[index], episode.turns[0].prompt
-        ids = [token for segment in turn.action for token in segment.ids]
+        ids = token_ids(turn.action)
         if question is None or (span := self._span(ids, tree)) is None:
             return
-        history = [token for before in episode.turns[:index] for segment in before.segments for token in segment.ids]
+        history = response_ids(episode.turns[:index])
         with_memory, with_history = await asyncio.gather(
             *(self.answer_logprob([*question.ids, *known], tree) for known in (ids[span], history))
         )
@@ -114,6 +116,7 @@ class Mempo(Grpo):
 
 
 def _on_memory(turn: Turn, score: float) -> np.ndarray:
+    """The score on the memory's tokens, and 0 on the turn's other action tokens."""
     term = np.zeros(turn.action_tokens)
     term[int(turn.signals.get("memory_start", 0)) : int(turn.signals.get("memory_end", 0))] = score
     return term

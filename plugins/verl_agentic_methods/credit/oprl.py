@@ -1,10 +1,12 @@
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from verl_agentic import Array, Context, Episode, Group, Need, Segment, Setup, SideModel, Signal, TrainedModel
+from verl_agentic_methods._shared.episodes import split_by_turn
 from verl_agentic_methods._shared.state_credit import Mode
 from verl_agentic_methods._shared.statistics import exact_mean
 from verl_agentic_methods._shared.turn_clip import TurnMeanClip
@@ -36,10 +38,16 @@ class ImplicitReward(Signal):
 
     def measure_step(self, groups: Sequence[Group], context: Context) -> None:
         scores = {episode: self._score(episode) for group in groups for episode in group.counted}
-        pairs = [(a, b) for g in groups for a in g.counted for b in g.counted if a.total_reward > b.total_reward]
+        pairs = [
+            (better, worse)
+            for group in groups
+            for better, worse in permutations(group.counted, 2)
+            if better.total_reward > worse.total_reward
+        ]
         if not pairs:
             return
         margins = np.array([scores[better] - scores[worse] for better, worse in pairs])
+        # DPO's loss is the mean of -log sigmoid(margin). These are its derivatives by each episode's log-probabilities.
         derivatives = dict.fromkeys(scores, 0.0)
         for (better, worse), sigmoid in zip(pairs, np.exp(-np.logaddexp(0, margins)), strict=True):
             derivatives[better] -= self.beta * sigmoid / len(pairs)
@@ -52,13 +60,13 @@ class ImplicitReward(Signal):
         """Sets the turns' rewards, and returns their sum."""
         logprobs = np.concatenate([[], *map(self.model.logprobs, _rows(episode))])
         ratios = self.beta * (logprobs - episode.array("old_logprobs"))
-        ends = np.cumsum([turn.action_tokens for turn in episode.turns], dtype=int)
-        for turn, own in zip(episode.turns, np.split(ratios, ends), strict=False):
+        for turn, own in zip(episode.turns, split_by_turn(episode, ratios), strict=True):
             turn.signals[STEP_REWARD] = float(own.sum())
         return float(ratios.sum())
 
 
 def _rows(episode: Episode) -> list[list[Segment]]:
+    """The rows as they were sampled, with any hidden hint, because the old log-probabilities follow it too."""
     return [
         [prompt, *(segment for turn in turns for segment in turn.segments)]
         for turns in episode.rows()
@@ -98,12 +106,15 @@ class Oprl(TurnCredit):
         return on_every_turn(episodes, self._relative(rewards, rewards)) + self.step_weight * step_term
 
     def _relative(self, values: Array, pool: Array) -> Array:
-        """As in the authors' code, a pool of one has mean 0 and deviation 1."""
+        """Compares the values with the pool. As in the authors' code, a pool of one has mean 0 and deviation 1."""
         size = len(pool)
         centred = values - exact_mean(pool) if size > 1 else values
         if self.estimator == "rloo":
             return centred * size / max(size - 1, 1)
-        return centred / ((pool.std(ddof=1) if size > 1 else 1) + self.eps) if self.mode == "mean_std_norm" else centred
+        if self.mode == "mean_norm":
+            return centred
+        deviation = pool.std(ddof=1) if size > 1 else 1.0
+        return centred / (deviation + self.eps)
 
 
 class OprlLoss(TurnMeanClip):

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from verl_agentic import Context, Episode, Group, Loss, LossBatch, Need, Signal, Tree, Turn
+from verl_agentic_methods._shared.episodes import split_by_turn
 from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods.credit._spans import tokens_overlapping
 
@@ -66,20 +67,13 @@ class Paw(Loss):
         return {PREDICTED, Need.OLD_LOGPROBS}
 
     def annotate(self, groups: Sequence[Group], context: Context) -> None:
-        entropies: list[tuple[float, Turn]] = []
         for group in groups:
             reward = np.mean([episode.total_reward for episode in group.counted] or [0.0])
             for episode in group.episodes:
                 episode.arrays["paw_weight"] = self.wm_coef * float(np.clip(1 - reward / self.max_reward, 0, 1))
-        for episode in dict.fromkeys(episode for group in groups for episode in group.episodes):
-            if episode.trained and episode.action_tokens:
-                ends = np.cumsum([turn.action_tokens for turn in episode.turns])
-                by_turn = zip(np.split(episode.array("old_entropy"), ends[:-1]), episode.turns, strict=True)
-                entropies += [
-                    (own.mean() if own.size else 0.0, turn) for own, turn in by_turn if turn.predicted_positions
-                ]
-        kept = math.ceil(round(self.select_fraction * len(entropies), 9))
-        for _, turn in sorted(entropies, key=lambda pair: -pair[0])[kept:]:
+        most_uncertain_first = sorted(_turn_entropies(groups), key=lambda pair: -pair[0])
+        kept = math.ceil(round(self.select_fraction * len(most_uncertain_first), 9))  # 0.14 * 50 is a little over 7.
+        for _, turn in most_uncertain_first[kept:]:
             turn.predicted_positions = ()
 
     def prepare(self, batch: LossBatch) -> dict[str, Tensor | float]:
@@ -90,3 +84,13 @@ class Paw(Loss):
         probability = batch["observation_logprobs"].exp()
         errors = (1 - probability).masked_fill(~batch["observed"] | (probability > self.confidence_cap), 0)
         return (batch["paw_weight"] * errors.sum(-1)).sum() / batch["kept_tokens"]
+
+
+def _turn_entropies(groups: Sequence[Group]) -> Iterator[tuple[float, Turn]]:
+    """Each trained turn that has an observation to predict, after the mean entropy of its action."""
+    # A selector may have listed a group twice.
+    for episode in dict.fromkeys(episode for group in groups for episode in group.episodes):
+        if episode.trained and episode.action_tokens:
+            for turn, own in zip(episode.turns, split_by_turn(episode, episode.array("old_entropy")), strict=True):
+                if turn.predicted_positions:
+                    yield float(own.mean()) if own.size else 0.0, turn

@@ -56,9 +56,10 @@ class SampoFilter(Selector):
     """The first steps, which keep every group."""
 
     def check(self, setup: Setup) -> None:
-        DynamicSampling().check(setup)
+        setup.require_groups()
 
     def keep(self, groups: list[Group], context: Context) -> list[Group]:
+        # The metrics start empty in each step, so this one also counts the step's rounds.
         rounds = context.metrics[ROUNDS] = context.metrics.get(ROUNDS, 0) + 1
         if context.step <= self.cold_start_steps or rounds >= self.max_gen_batches:
             return groups
