@@ -91,6 +91,20 @@ def test_v_star_is_a_soft_maximum_of_the_reference_rewards(beta1, samples, v_sta
     assert group.episodes[0].arrays == approx({"v_star": v_star, "advantages": 1 - v_star}, abs=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("columns", "v_star"),
+    [
+        ({"extra_info": {"reference_rewards": [1, 0]}}, 0.5),
+        ({"reference_rewards": "[1, 0]"}, 0.5),
+        ({"reference_rewards": ""}, 1),
+    ],
+)
+def test_reference_rewards_may_be_in_extra_info_or_in_a_tables_cell(columns, v_star):
+    group = group_of("a", [1], **columns)
+    AstarPoAdvantage(beta1=0).assign([group], Context())
+    assert group.episodes[0].arrays["v_star"] == v_star
+
+
 def test_reference_rewards_that_are_not_numbers_are_refused():
     with pytest.raises(InputError, match="task a: `reference_rewards` must be a list of numbers"):
         AstarPoAdvantage().assign([group_of("a", [1], reference_rewards="1 0")], Context())
@@ -104,18 +118,19 @@ def test_without_the_column_the_first_group_fixes_v_star():
         advantage.assign([group], context)
         advantage.after_step(state, [group], context)
         assert group.episodes[0].arrays["v_star"] == 0.25
+    assert state == {"reference_rewards": {"a": [1, 0, 0, 0]}}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("state", "trained"), [({}, [True, False, False]), ({TASK.id: [1.0]}, [True])])
-def test_only_a_new_task_gets_extra_samples(state, trained):
-    context = Context(states={"astar_po": state})
+@pytest.mark.parametrize(("stored", "trained"), [({}, [True, False, False]), ({TASK.id: [1.0]}, [True])])
+def test_only_a_new_task_gets_extra_samples(stored, trained):
+    context = Context(states={"astar_po": {"reference_rewards": stored}})
     (group,) = grow_groups(lambda text, rng: "5", context=context, strategy=AstarPoStrategy(num_samples=3))
     assert [episode.trained for episode in group.counted] == trained
 
 
 @pytest.mark.parametrize(("on", "picked"), [(True, "bc"), (False, "abc")])
 def test_tasks_that_the_reference_never_solved_can_be_skipped(on, picked):
-    context = Context(states={"astar_po": {"a": [0, 0], "b": [0, 1]}})
+    context = Context(states={"astar_po": {"reference_rewards": {"a": [0, 0], "b": [0, 1]}}})
     tasks = AstarPoSelector(filter_incorrect=on).pick((group_of(name, []).task for name in "abc"), context)
     assert "".join(task.id for task in tasks) == picked

@@ -41,7 +41,7 @@ def test_groups_of_one_are_refused(selector):
 
 def test_dynamic_sampling_refills_until_the_batch_is_full_or_the_rounds_are_spent():
     assert collect(DynamicSampling(), "be") == ["abcde", "be"]
-    assert collect(DynamicSampling(max_rounds=2), "be") == ["abc", "b"]
+    assert collect(DynamicSampling(max_gen_batches=2), "be") == ["abc", "b"]
 
 
 def test_dynamic_sampling_ignores_shaping_unless_asked():
@@ -141,11 +141,13 @@ def test_one_wrong_episode_resets_a_streak_and_unsolved_tasks_never_rest():
     context = after(
         selector, *([group_of("a", rewards), group_of("b", [0, 0])] for rewards in ([1, 1], [1, 0], [1, 1]))
     )
-    assert context.state(selector)["streaks"] == {"a": 1}
+    assert context.state(selector)["_streaks"] == {"a": 1}
 
 
 def test_resting_tasks_fill_a_short_batch_longest_rested_first():
-    context = Context(states={"streak_variance": {"streaks": dict.fromkeys("abc", 1), "rested": {"b": 1, "c": 2}}})
+    context = Context(
+        states={"streak_variance": {"_streaks": dict.fromkeys("abc", 1), "_epochs_rested": {"b": 1, "c": 2}}}
+    )
     picked = StreakVariance(rest=500).pick(cycle(Task(name, []) for name in "abcd"), context)
     assert [task.id for task in islice(picked, 3)] == ["d", "c", "b"]
 

@@ -22,12 +22,14 @@ from verl_agentic import (
     Tree,
 )
 from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.tasks import list_column
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-COLUMN = "reference_rewards"
+REFERENCE_REWARDS = "reference_rewards"
+"""A task's column with its samples. Those of the tasks that lack it are under this key of the state, by task id."""
 
 
 class AstarPo(EpisodeLoss):
@@ -77,7 +79,7 @@ class AstarPoAdvantage(Advantage):
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
             if group.counted and _known_rewards(self, group.task, context) is None:
-                state.setdefault(group.task.id, _rewards(group))
+                state.setdefault(REFERENCE_REWARDS, {}).setdefault(group.task.id, _rewards(group))
 
     def _optimal_value(self, rewards: Sequence[float]) -> float:
         if self.beta1 < 0 or not rewards:
@@ -96,7 +98,7 @@ class AstarPoStrategy(Strategy):
     evidence = "code"
 
     num_samples: PositiveInt = 8
-    """Episodes in such a task's group."""
+    """How many episodes such a task gets in all."""
 
     def needs(self) -> set[str]:
         return {"v_star"}
@@ -117,7 +119,7 @@ class AstarPoSelector(Selector):
     evidence = "code"
 
     filter_incorrect: bool = False
-    """Turns it on."""
+    """Whether to skip those tasks. False makes this selector do nothing."""
 
     def pick(self, tasks: Iterator[Task], context: Context) -> Iterator[Task]:
         for task in tasks:
@@ -131,9 +133,10 @@ def _rewards(group: Group) -> list[float]:
 
 
 def _known_rewards(plugin: Plugin, task: Task, context: Context) -> Sequence[float] | None:
-    rewards = task.extra.get(COLUMN)
-    if rewards is None:
-        return context.state(plugin).get(task.id)
-    if not isinstance(rewards, list) or not all(isinstance(r, int | float) and isfinite(r) for r in rewards):
-        raise InputError(f"task {task.id}: `{COLUMN}` must be a list of numbers, got {rewards!r}")
+    """The task's samples for `v_star`, from its column or the state, or None if it has none yet."""
+    rewards = list_column(task, REFERENCE_REWARDS)
+    if rewards is None or rewards == "":
+        return context.state(plugin).get(REFERENCE_REWARDS, {}).get(task.id)
+    if not isinstance(rewards, list) or not all(isinstance(each, int | float) and isfinite(each) for each in rewards):
+        raise InputError(f"task {task.id}: `{REFERENCE_REWARDS}` must be a list of numbers, got {rewards!r}")
     return rewards

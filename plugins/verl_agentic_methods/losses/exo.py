@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 REJECTED_LOGPROB = -10.0
+"""What the authors put in place of log 0, for the worse episode of a pair."""
 
 
 class Exo(EpisodeLoss):
@@ -30,7 +31,7 @@ class Exo(EpisodeLoss):
     beta_r: PositiveFloat = 0.5
     """The rewards' temperature."""
     mode: Literal["rw", "pref"] = "rw"
-    """`pref` takes pairs, and uses only which reward is higher. A tie goes to the second."""
+    """`rw` uses the rewards. `pref` takes pairs, and uses only which reward is higher. A tie goes to the second."""
 
     def check(self, setup: Setup) -> None:
         setup.require_groups()

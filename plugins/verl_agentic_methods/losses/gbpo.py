@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from verl_agentic import Advantage, Aggregation, Context, Group, Loss, LossBatch, importance_ratio, standardize
+from verl_agentic import Advantage, Aggregation, Context, Group, LossBatch, importance_ratio, standardize
+from verl_agentic_methods._shared.hints import AnchoredLoss
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,7 +43,7 @@ class GbpoAdvantage(Advantage):
                 episode.arrays["target_adv"] = np.full(episode.action_tokens, target / self.temperature)
 
 
-class Gbpo(Loss):
+class Gbpo(AnchoredLoss):
     """Regresses each token's ratio on a target within a band: high above the group's median, low below it."""
 
     name = "gbpo"
@@ -54,8 +55,8 @@ class Gbpo(Loss):
     """The band starts at 1 - clip_low."""
     clip_high: NonNegativeFloat = 0.3
     """The band ends at 1 + clip_high."""
-    agg: Aggregation = "token-mean"
-    """How tokens are averaged."""
+    agg: Aggregation | None = "token-mean"
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""
 
     def needs(self) -> set[str]:
         return {"target_adv"}

@@ -25,7 +25,7 @@ class Hispo(Loss):
     delta_seq: PositiveFloat = 0.01
     """An episode is kept if the geometric mean of the trainer's ratio to the generator is nearer to 1 than this."""
     delta_tok: PositiveFloat = 0.5
-    """The same for a token."""
+    """A token is kept if its own ratio of the trainer to the generator is nearer to 1 than this."""
     clip_neg_low: NonNegativeFloat = 0.2
     """For a negative advantage, the ratio is clipped at 1 - clip_neg_low."""
     clip_pos_high: NonNegativeFloat = 0.28

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 
 from verl_agentic import Advantage, Context, Group, Loss, LossBatch, Setup, importance_ratio, standardize
+from verl_agentic_methods._shared.parameters import Rate
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,7 +20,7 @@ class IpaAdvantage(Advantage):
     paper = "Let It Flow: Agentic Crafting on Rock and Roll, section 3.2.4"
     evidence = "abstract"
 
-    gamma: float = Field(0.95, ge=0, le=1)
+    gamma: Rate = 0.95
     """The discount for each turn."""
 
     def check(self, setup: Setup) -> None:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 class Kpop(Loss):
     """The clipped loss, without the tokens on which the generator and the trainer disagree by a binary KL.
 
-    The rest are weighted by the ratio of the two, in place of verl's rollout importance weights.
+    The rest are weighted by the ratio of the two, in place of verl's rollout importance weights. Dropped tokens stay
+    in the divisor.
     """
 
     name = "kpop"
@@ -27,8 +28,8 @@ class Kpop(Loss):
     """The ratio is clipped at 1 - clip_low."""
     clip_high: NonNegativeFloat = 0.4
     """The ratio is clipped at 1 + clip_high."""
-    agg: Aggregation = "token-mean"
-    """How tokens are averaged. Dropped tokens stay in the divisor."""
+    agg: Aggregation | None = "token-mean"
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""
 
     def compute(self, batch: LossBatch) -> Tensor:
         trainer, generator = batch.old_logprobs, batch["rollout_logprobs"]

@@ -6,12 +6,13 @@ from pydantic import PositiveFloat
 
 from verl_agentic import Need, Setup
 from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.hints import AnchoredLoss
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Rebel(EpisodeLoss):
+class Rebel(EpisodeLoss, AnchoredLoss):
     """Regresses the gap between two episodes' log-ratios on the gap between their rewards, over a group's pairs.
 
     It reads rewards, not advantages. The paper's KL term is verl's `algorithm.use_kl_in_reward`.
@@ -26,6 +27,7 @@ class Rebel(EpisodeLoss):
     """The step size, which scales the gap in rewards."""
 
     def check(self, setup: Setup) -> None:
+        super().check(setup)
         setup.require_groups()
 
     def objective(self, episodes: Episodes) -> Tensor:

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeFloat
 
-from verl_agentic import Loss, LossBatch, clipped_loss, importance_ratio
+from verl_agentic import LossBatch, clipped_loss, importance_ratio
+from verl_agentic_methods._shared.hints import AnchoredLoss
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class SearchSapo(Loss):
+class SearchSapo(AnchoredLoss):
     """The clipped loss, with a pull towards the old policy on good tokens whose ratio has fallen.
 
     An advantage of 0 counts as good. It is unrelated to the soft gate `verl.sapo`.

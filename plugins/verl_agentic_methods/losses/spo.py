@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveFloat
 
-from verl_agentic import Aggregation, Loss, LossBatch, importance_ratio
+from verl_agentic import Aggregation, LossBatch, importance_ratio
+from verl_agentic_methods._shared.hints import AnchoredLoss
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Spo(Loss):
+class Spo(AnchoredLoss):
     """Simple Policy Optimization: a quadratic penalty in place of the clip, which pulls a stray ratio back.
 
     With one update a step the ratio is 1, and this is the plain policy gradient.
@@ -23,8 +24,8 @@ class Spo(Loss):
 
     epsilon: PositiveFloat = 0.2
     """The loss is least where the ratio is this far from 1, on the advantage's side."""
-    agg: Aggregation = "token-mean"
-    """How tokens are averaged."""
+    agg: Aggregation | None = "token-mean"
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""
 
     def compute(self, batch: LossBatch) -> Tensor:
         ratio = importance_ratio(batch.logprobs - batch.old_logprobs)

@@ -1,3 +1,5 @@
+"""Telling whether a group's scores tie."""
+
 from collections.abc import Sequence
 
 

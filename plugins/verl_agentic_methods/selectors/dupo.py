@@ -26,4 +26,4 @@ class Dupo(Selector):
         kept = [group for group in groups if differ([episode.total_reward for episode in group.counted], self.tol)]
         copies = context.rng(self.name, self.seed).choices(kept, k=len(groups) - len(kept)) if kept else []
         context.metrics["dupo/copies"] = len(copies)
-        return kept + copies or groups
+        return kept + copies if kept else groups

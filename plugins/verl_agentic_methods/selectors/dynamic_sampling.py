@@ -17,7 +17,7 @@ class DynamicSampling(Selector):
     """What must differ: the first verifier's score, or the total reward after shapers."""
     tol: NonNegativeFloat = 1e-8
     """The largest spread that counts as a tie."""
-    max_rounds: PositiveInt = 10
+    max_gen_batches: PositiveInt = 10
     """Rollout rounds in a step, the first included. After them the step trains the groups that it has."""
 
     def check(self, setup: Setup) -> None:
@@ -27,7 +27,7 @@ class DynamicSampling(Selector):
         return [group for group in groups if differ(self._scores(group), self.tol)]
 
     def refill_rounds(self) -> int:
-        return self.max_rounds - 1
+        return self.max_gen_batches - 1
 
     def _scores(self, group: Group) -> list[float]:
         return [episode.accuracy if self.metric == "accuracy" else episode.total_reward for episode in group.counted]

@@ -7,10 +7,12 @@ from dataclasses import replace
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
-from verl_agentic import Context, Episode, Group, Selector, Setup, Shaper, State
+from verl_agentic import Context, Group, Selector, Setup, Shaper, State
+from verl_agentic_methods._shared.episodes import for_replay
 
 REPLAYED = "replayed"
 SUCCESSES = "_successes"
+"""The state's key for the stored episodes, oldest first, by task id."""
 
 
 class ReplayArpo(Selector):
@@ -26,7 +28,7 @@ class ReplayArpo(Selector):
     buffer_size: PositiveInt = 8
     """Episodes stored for each task. The oldest go first."""
     success_threshold: float = 0.1
-    """An episode that scores above this is stored."""
+    """An episode whose accuracy is above this is stored."""
     std_threshold: NonNegativeFloat = 0.05
     """A group has failed if its scores' population standard deviation is below this, and their mean is low."""
     mean_threshold: float = 0.2
@@ -41,7 +43,12 @@ class ReplayArpo(Selector):
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
             fresh = [episode for episode in group.counted if episode.trained and REPLAYED not in episode.labels]
-            if successes := [_for_replay(episode) for episode in fresh if episode.accuracy > self.success_threshold]:
+            successes = [
+                for_replay(episode, REPLAYED, {REPLAYED: True})
+                for episode in fresh
+                if episode.accuracy > self.success_threshold
+            ]
+            if successes:
                 stored = state.setdefault(SUCCESSES, {})
                 stored[group.task.id] = [*stored.get(group.task.id, []), *successes][-self.buffer_size :]
 
@@ -52,7 +59,8 @@ class ReplayArpo(Selector):
             return group
         if np.std(scores) >= self.std_threshold or np.mean(scores) >= self.mean_threshold:
             return group
-        replayed, first = deepcopy(context.rng(self.name, group.task.id).choice(stored)), group.counted[0]
+        replayed = deepcopy(context.rng(self.name, group.task.id).choice(stored))
+        first = group.counted[0]
         context.metrics["replay_arpo/replayed"] = context.metrics.get("replay_arpo/replayed", 0) + 1
         # A new group, so that the step's metrics still describe what the policy did.
         return replace(group, episodes=[replayed if episode is first else episode for episode in group.episodes])
@@ -73,9 +81,3 @@ class ReplayArpoFormat(Shaper):
             for episode in group.episodes:
                 if any(call.error for turn in episode.turns for call in turn.calls):
                     episode.reward -= self.format_weight
-
-
-def _for_replay(episode: Episode) -> Episode:
-    """The episode without its ties to the tree and the step that it came from."""
-    labels = {**episode.labels, REPLAYED: True}
-    return replace(episode, id=REPLAYED, parent=None, train_from=0, arrays={}, labels=labels, replayed=True)

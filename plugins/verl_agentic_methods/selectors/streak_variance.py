@@ -7,6 +7,11 @@ from pydantic import NonNegativeInt, PositiveInt, PrivateAttr
 
 from verl_agentic import Context, Episode, Group, Selector, State, Task
 
+STREAKS = "_streaks"
+"""The state's key for how many epochs in a row each task has been solved, by task id."""
+RESTED = "_epochs_rested"
+"""The state's key for how many epochs each resting task has been skipped, by task id."""
+
 
 class StreakVariance(Selector):
     """Rests the tasks that keep being solved, and trains only the most contrasting episodes of each group.
@@ -24,7 +29,7 @@ class StreakVariance(Selector):
     rest: PositiveInt = 1
     """Epochs for which it rests."""
     keep_episodes: PositiveInt = 4
-    """Episodes trained in each group."""
+    """How many episodes of each group are trained."""
     correct_threshold: float = 0.5
     """The least accuracy that counts as correct."""
 
@@ -33,7 +38,7 @@ class StreakVariance(Selector):
 
     def pick(self, tasks: Iterator[Task], context: Context) -> Iterator[Task]:
         state = context.state(self)
-        streaks, earlier = state.get("streaks", {}), state.get("rested", {})
+        streaks, earlier = state.get(STREAKS, {}), state.get(RESTED, {})
 
         def rested(task: Task) -> int:
             return earlier.get(task.id, 0) + self._skipped[task.id]
@@ -41,7 +46,7 @@ class StreakVariance(Selector):
         seen: set[str] = set()
         resting: dict[str, Task] = {}
         for task in tasks:
-            if task.id in seen:
+            if task.id in seen:  # The tasks have come round, and the batch is not full.
                 yield resting.pop(max(resting.values(), key=rested).id) if resting else task
             elif 0 < self.streak <= streaks.get(task.id, 0) and rested(task) < self.rest:
                 self._skipped[task.id] += 1
@@ -54,8 +59,8 @@ class StreakVariance(Selector):
         return [self._thinned(group) for group in groups]
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        streaks = state.setdefault("streaks", {})
-        rested = state["rested"] = dict(Counter(state.get("rested", {})) + self._skipped)
+        streaks = state.setdefault(STREAKS, {})
+        rested = state[RESTED] = dict(Counter(state.get(RESTED, {})) + self._skipped)
         context.metrics["streak_variance/skipped"] = self._skipped.total()
         self._skipped.clear()
         for group in groups:
