@@ -12,6 +12,6 @@ data:
 trainer:
   total_training_steps: 6
 agentic:
-  agent: {name: openai, path: "${beside:agents/multiplier.py}", function: solve}
+  agent: {name: own_agent, path: "${beside:agents/multiplier.py}", function: solve}
   rewards: [{name: exact_match}]
   max_turn_tokens: 16

@@ -1,6 +1,5 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +13,6 @@ from verl_agentic_methods.environments.reasoning_gym import ReasoningGym
 from verl_agentic_methods.environments.reasoning_tasks import make_rows
 from verl_agentic_methods.environments.textworld import TextWorld
 
-DATA = Path(__file__).parents[2] / "recipes" / "data"
 CORRIDOR = """
 closed = []
 
@@ -114,9 +112,3 @@ def test_reasoning_gym_scores_in_the_sandbox(tmp_path):
     right, reworded, *wrong = scores(ReasoningGym(time_limit=1), task, *answers)
     assert right == reworded == 1 and max(wrong) < 0.1
     assert list(tmp_path.iterdir()) == [file]
-
-
-@pytest.mark.slow
-def test_the_recipes_tasks_are_what_their_script_makes():
-    for name, text in import_file(DATA / "make_tool_tasks.py").files():
-        assert (DATA / name).read_text() == text

@@ -32,7 +32,7 @@ def test_a_stdio_server_is_called_and_comes_back_after_it_dies(tmp_path):
 @pytest.mark.slow
 def test_a_server_with_state_is_replayed_for_a_fork():
     script = in_order("<note>a</note>", "<note>b</note>", ANSWER, "<note>c</note>", ANSWER)
-    tool = Mcp(command=COMMAND, state="replay", only=["note"])
+    tool = Mcp(command=COMMAND, forking="replay", only=["note"])
     (group,) = grow_groups(script, tools=[tool], strategy=ForkAfterOneTurn())
     assert [observed(episode)[1][1] for episode in group.episodes] == ["a b", "a c"]
     assert "Adds" not in group.episodes[0].messages()[0]["content"]

@@ -49,7 +49,7 @@ def test_what_the_program_did_is_an_observation(server):
         reply("Failed", "compile_result", stderr="expected ;"),
         reply("Failed", outcome="TimeLimitExceeded"),
     ]
-    tool = SandboxFusion(url=server.url, language="cpp", run_timeout=2, memory_mb=99, backoff=0)
+    tool = SandboxFusion(url=server.url, language="cpp", time_limit=2, memory_mb=99, backoff=0)
     assert [(result.status, result.text) for result in results_of(tool, "cpp", *"abcd")] == [
         ("ok", "5"),
         ("error", "a\nboom"),

@@ -61,9 +61,7 @@ def test_a_bad_corpus_is_refused_with_its_line(tmp_path, lines, cause):
         search("x", corpus=corpus(tmp_path, lines))
 
 
-def test_a_missing_corpus_fails_at_validation(tmp_path):
-    with pytest.raises(InputError, match=r"tools.0.corpus: .*no such file. Did you mean 'corpus.jsonl'"):
-        parts_of(tools=[{"name": "search", "corpus": corpus(tmp_path, []).replace("corpus.", "corpos.")}])
+def test_it_needs_one_source():
     with pytest.raises(InputError, match="either `corpus` or `url`"):
         parts_of(tools=[{"name": "search"}])
 

@@ -74,6 +74,8 @@ def test_a_bad_database_is_not_the_models_fault(database):
         ("SELECT name FROM pets", "```sql\nSELECT name AS n FROM pets ORDER BY 1;\n```", 1),
         ("SELECT name FROM pets ORDER BY name", "SELECT name FROM pets", 0),
         ("SELECT name FROM (SELECT * FROM pets ORDER BY name) WHERE name != 'order by'", "SELECT name FROM pets", 1),
+        ("SELECT name AS `name (` FROM pets ORDER BY 1", "SELECT name FROM pets", 0),
+        ("SELECT name AS [order by] FROM pets", "SELECT name FROM pets ORDER BY 1", 1),
         ("SELECT age FROM pets", "SELECT DISTINCT age FROM pets", 0),
         (["SELECT 1", "SELECT 2"], "SELECT 2.0", 1),
         ("SELECT 1 WHERE 0", "", 0),

@@ -21,6 +21,8 @@ class Sums(unittest.TestCase):
         ["assert add(1, 2) == 3", "assert add(2, 3) == 5"],
         "def test_add(): assert add(2, 3) == 5",
         "class TestSums:\n    def test_add(self): assert add(2, 3) == 5",
+        "async def test_add(): assert add(2, 3) == 5",
+        "class TestSums:\n    async def test_add(self): assert add(2, 3) == 5",
         "if __name__ == '__main__': assert add(2, 3) == 5",
         "def check(candidate): assert candidate(2, 3) == 5",
         UNITTEST + "unittest.main()",
@@ -45,10 +47,15 @@ def test_an_endless_answer_scores_zero():
 def test_programs_are_given_input_and_may_earn_a_share():
     task = task_with(cases=json.dumps({"inputs": ["1 2\n", "2 3\n"], "outputs": ["3\n", "5\n"]}))
     answers = ["print(sum(map(int, input().split())))", "print(5)"]
-    assert scores(UnitTests(column="cases", partial=True), task, *answers) == [1, 0.5]
+    assert scores(UnitTests(tests_column="cases", partial=True), task, *answers) == [1, 0.5]
 
 
 @pytest.mark.parametrize("tests", [None, "", "5", "x", [], "assert (", {"inputs": ["1"], "outputs": []}])
 def test_tests_that_could_not_fail_or_run_are_refused(tests):
     with pytest.raises(InputError, match="its tests"):
         scores(UnitTests(), task_with(tests), RIGHT)
+
+
+def test_tests_that_nothing_would_call_are_refused():
+    with pytest.raises(InputError, match="`entry_point` column"):
+        scores(UnitTests(), task_with("METADATA = {}\ndef check(candidate): assert candidate(2, 3) == 5"), WRONG)

@@ -29,11 +29,11 @@ def config(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("state", "second"), [("stateless", "try 1: True"), ("replay", "try 2: True")])
-def test_a_base_tool_gets_its_kwargs_gives_rewards_and_is_released(config, state, second):
+@pytest.mark.parametrize(("forking", "second"), [("stateless", "try 1: True"), ("replay", "try 2: True")])
+def test_a_base_tool_gets_its_kwargs_gives_rewards_and_is_released(config, forking, second):
     from tests.tools.verl_tool import Guess
 
-    (tool := VerlTools(path=str(config), state=state)).check(Setup())
+    (tool := VerlTools(path=str(config), forking=forking)).check(Setup())
     results = results_of(tool, "guess", "6", "7", task=TASK)
     assert [(result.text, result.reward) for result in results] == [("try 1: False", 0), (second, 0.5)]
     assert not Guess.instances
@@ -43,7 +43,7 @@ def test_a_base_tool_gets_its_kwargs_gives_rewards_and_is_released(config, state
 def test_an_exception_is_a_failure_unless_the_recipe_shows_it(config):
     episode = play(tagged("guess", "six"), tools=[VerlTools(path=str(config), retries=0)], tasks=[TASK])
     assert episode.stop is StopReason.FAILURE
-    (shown,) = results_of(VerlTools(path=str(config), exceptions="observation"), "guess", "six", task=TASK)
+    (shown,) = results_of(VerlTools(path=str(config), on_error="observe"), "guess", "six", task=TASK)
     assert shown.status == "error" and "invalid literal" in shown.text
 
 

@@ -59,7 +59,7 @@ def test_a_task_needs_an_answer_unless_the_recipe_says_not(reward):
     ("change", "cause"),
     [
         ({"path": "absent.py"}, "absent.py: no such file"),
-        ({"function": "scale"}, "no function 'scale'. Its functions are: compute_score, scaled"),
+        ({"function": "scale"}, "no function or class 'scale'. It has: compute_score, scaled"),
         ({"function": "narrow"}, "cannot be called with data_source"),
         ({"function": "scaled"}, "'scale'"),
     ],

@@ -3,14 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from pydantic import ValidationError
 
 from tests.kit.stages import score
 from verl_agentic import InfrastructureError
 from verl_agentic_methods.verifiers.math import Math
 
 pytestmark = pytest.mark.slow
-MATH = Math(processes=1)
+MATH = Math(concurrency=1)
 
 
 def comparers():
@@ -41,7 +40,7 @@ def test_an_answer_that_hangs_sympy_scores_0_and_leaves_nothing_spinning():
     assert score(MATH, "1+1", "2") == 1
     before = comparers()
     with ThreadPoolExecutor(1) as off_the_main_thread:
-        hanging = off_the_main_thread.submit(score, Math(processes=1, cpu_seconds=0.3), "9^{9^{9^{9}}}", "2")
+        hanging = off_the_main_thread.submit(score, Math(concurrency=1, time_limit=0.3), "9^{9^{9^{9}}}", "2")
     assert hanging.result() == 0
     assert score(MATH, "1+1", "2") == 1
     assert len(comparers()) == len(before) and comparers() != before
@@ -54,8 +53,3 @@ def test_a_killed_process_is_a_failure_and_is_replaced():
     with pytest.raises(InfrastructureError, match="died"):
         score(MATH, "1+1", "2")
     assert score(MATH, "1+1", "2") == 1
-
-
-def test_a_slow_answer_cannot_outlast_the_timeout():
-    with pytest.raises(ValidationError, match="below `timeout`"):
-        Math(timeout=5)

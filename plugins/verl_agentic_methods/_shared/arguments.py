@@ -32,7 +32,7 @@ def read_value(text: str, schema: Any) -> Any:
     """Unquoted text as the type that the schema asks for. What doesn't fit stays text, for the tool to refuse."""
     options = schema.get("anyOf", [schema]) if isinstance(schema, Mapping) else []
     types = [option.get("type", option.get("$ref", "string")) for option in options if isinstance(option, Mapping)]
-    if not types or "'string'" in repr(types):  # A type may be a list of types.
+    if not types or any(kind == "string" or (isinstance(kind, list) and "string" in kind) for kind in types):
         return text
     try:
         return read_json(text.lower() if text in ("True", "False") else text)
@@ -43,7 +43,9 @@ def read_value(text: str, schema: Any) -> Any:
 def main_argument(spec: ToolSpec) -> str | None:
     """The argument that bare text fills, unless the tool has none or needs several."""
     required = spec.parameters.get("required") or []
-    return None if len(required) > 1 else next(iter(required or spec.parameters.get("properties") or ()), None)
+    if len(required) > 1:
+        return None
+    return next(iter(required or spec.parameters.get("properties") or ()), None)
 
 
 def read_body(body: str, spec: ToolSpec) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def read_body(body: str, spec: ToolSpec) -> dict[str, Any]:
     if len(properties) > 1 and body.startswith("{"):
         if main is None:
             return read_json(body)
-        with suppress(CallError):
+        with suppress(CallError):  # Else the braces belong to the main argument's own text.
             if main in (arguments := read_json(body)):
                 return arguments
     if main is None:

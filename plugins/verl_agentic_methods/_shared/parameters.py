@@ -11,3 +11,9 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 
 SMALL_CHAT_MODEL = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
 """The default judge or teacher, which is small enough for a CPU."""
+
+
+def check_time_limit(time_limit: float, timeout: float) -> None:
+    """Past `time_limit` the model is at fault, and past `timeout` the infrastructure, so the first must come first."""
+    if time_limit >= timeout:
+        raise ValueError("`time_limit` must be below `timeout`, or the model's slow code would count as a failure")

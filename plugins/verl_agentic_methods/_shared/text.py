@@ -9,7 +9,15 @@ _ARTICLES = {"a", "an", "the"}
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?!\d)")
 _ZERO_DECIMALS = re.compile(r"(?<![\d.])(\d++)\.0++(?!\.?\d)")
 _PUNCTUATION = re.compile(
-    r"""(?P<numeric> (?<![\w.])-(?=[.$]?\d) | (?<![^\W\d])\.(?=\d) | (?<=\d)[-+*/^:,](?=\d) ) | [^\w\s] | _""",
+    r"""
+    (?P<numeric>
+        (?<![\w.])-(?=[.$]?\d)      # A number's sign,
+      | (?<=\de)-(?=\d)             # its exponent's sign,
+      | (?<![^\W\d])\.(?=\d)        # a decimal point,
+      | (?<=\d)[-+*/^:,](?=\d)      # or a mark between two digits.
+    )
+    | [^\w\s] | _
+    """,
     re.VERBOSE,
 )
 
@@ -31,7 +39,7 @@ def unfenced(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Without case, punctuation and articles, as in SQuAD, but a number keeps its sign and its inner marks.
+    """The words without case, punctuation and articles, as in SQuAD. A number keeps its sign and its inner marks.
 
     An answer that is only an article or only punctuation, like the choice `A` or the sign `<`, stays what it is.
     """

@@ -23,6 +23,8 @@ from verl_agentic_methods._shared.tasks import column
 
 
 class TextEnvironment(Tool):
+    """A subclass only has to `make` the environment."""
+
     is_environment: ClassVar[bool] = True
 
     action: str = "act"
@@ -45,7 +47,8 @@ class TextEnvironment(Tool):
         return [self._spec()]
 
     async def open(self, task: Task, seed: int) -> ToolSession:
-        session, seed = _Play(self._spec()), int(column(task, "seed", seed))
+        seed = int(column(task, "seed", seed))
+        session = _EnvironmentSession(self._spec())
         await call_in_thread(session.start, lambda: self.make(task, seed), seed)
         return session
 
@@ -53,7 +56,7 @@ class TextEnvironment(Tool):
         return text_spec(self.action, self.description, "action")
 
 
-class _Play(ToolSession):
+class _EnvironmentSession(ToolSession):
     def __init__(self, spec: ToolSpec) -> None:
         self._spec = spec
         self._stepping = threading.Lock()

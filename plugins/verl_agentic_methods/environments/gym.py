@@ -28,7 +28,8 @@ class Gym(TextEnvironment):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if not (self.id is None) == (self.path is not None) == (self.factory is not None):
+        given = {name for name in ("id", "path", "factory") if getattr(self, name)}
+        if given not in ({"id"}, {"path", "factory"}):
             raise ValueError("give either `id`, or `path` and `factory`")
         return self
 
@@ -47,7 +48,8 @@ class Gym(TextEnvironment):
     def make(self, task: Task, seed: int) -> Any:
         if self.path and self.factory:
             factory = load_callable(self.path, self.factory)
-            return factory(**self.kwargs, **({"task": task} if "task" in inspect.signature(factory).parameters else {}))
+            wants_task = "task" in inspect.signature(factory).parameters
+            return factory(**self.kwargs, task=task) if wants_task else factory(**self.kwargs)
         import gymnasium
 
         environment = gymnasium.make(str(self.id), **self.kwargs)

@@ -5,6 +5,7 @@ from pydantic import PositiveFloat
 
 from verl_agentic import Episode, InfrastructureError, InputError, Setup, Task, Verifier
 from verl_agentic_methods._shared.loading import require_extra
+from verl_agentic_methods._shared.parameters import check_time_limit
 from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed
 
@@ -45,6 +46,7 @@ class ReasoningGym(Sandboxed, Verifier):
 
     def check(self, setup: Setup) -> None:
         require_extra("reasoning_gym", "reasoning-gym")
+        check_time_limit(self.time_limit, self.timeout)
         super().check(setup)
 
     async def verify(self, episode: Episode, task: Task) -> float:
@@ -56,7 +58,7 @@ class ReasoningGym(Sandboxed, Verifier):
         }
         if episode.answer is None:
             return 0.0
-        if self._scorer is None or self._scorer.keeper.done():
+        if self._scorer is None or self._scorer.closer.done():  # The last one belonged to another event loop.
             self._scorer = _Scorer(self)
         config = config if isinstance(config, str) else json.dumps(config)
         return await self._scorer.score(json.dumps([entry, config, episode.answer]))
@@ -67,11 +69,11 @@ class _Scorer:
 
     def __init__(self, verifier: ReasoningGym) -> None:
         self._interpreter, self._time_limit = Interpreter(verifier), verifier.time_limit
-        self._turn = asyncio.Lock()
-        self.keeper = asyncio.create_task(self._keep())
+        self._one_at_a_time = asyncio.Lock()
+        self.closer = asyncio.create_task(self._close_with_the_loop())
 
     async def score(self, request: str) -> float:
-        async with self._turn:
+        async with self._one_at_a_time:
             if not self._interpreter.running:
                 await self._load()
             try:
@@ -91,7 +93,8 @@ class _Scorer:
             await self._interpreter.stop()
             raise InfrastructureError(f"reasoning-gym failed to load in the sandbox: {result.text[-300:]}")
 
-    async def _keep(self) -> None:
+    async def _close_with_the_loop(self) -> None:
+        """A verifier has no `teardown`, but an event loop cancels its tasks as it ends."""
         try:
             await asyncio.Event().wait()
         finally:

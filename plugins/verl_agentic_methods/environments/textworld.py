@@ -20,7 +20,7 @@ from verl_agentic_methods.environments._text import TextEnvironment
 
 _COMMAND = re.compile(r"[a-z0-9' -]{1,150}")
 _ONE_THREAD = threading.Lock()
-"""All games share TextWorld's parsers."""
+"""All games share TextWorld's parsers, which are not thread-safe."""
 
 
 class TextWorld(TextEnvironment):
@@ -79,6 +79,8 @@ def _make_game(arguments: list[str], file: Path) -> None:
 
 
 class _Game:
+    """A TextWorld game with Gymnasium's `reset` and `step`."""
+
     def __init__(self, file: Path, show_commands: bool) -> None:
         import textworld
 

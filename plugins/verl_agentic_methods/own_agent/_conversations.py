@@ -17,21 +17,24 @@ from verl_agentic import (
     Turn,
     add_to_message,
 )
-from verl_agentic_methods.own_agent._request import ApiError, ChatMessage, FunctionCall, Request, ToolCall
+from verl_agentic_methods.own_agent._request import ApiError, ChatMessage, ChatRequest, FunctionCall, ToolCall
 from verl_agentic_methods.own_agent._response import Choice
 
+# The marker that opens a call in any bundled format, at the end of a text: a tag, a fence, or the start of bare JSON.
 _CALL_MARKER = re.compile(r"(<[^<>]*>|```\S*\s*|(<\|python_tag\|>\s*)?\{[^{}]*)\Z")
 
 
 @dataclass(eq=False)
 class _Conversation:
+    """A request that was answered, and that a later one may extend."""
+
     messages: list[ChatMessage]
     specs: list[ToolSpec]
     turn: Turn
     said: ChatMessage
     """The turn as a message. Unlike the one that the agent got, it has the stop string, as the row does."""
 
-    def continuation(self, request: Request) -> list[ChatMessage]:
+    def continuation(self, request: ChatRequest) -> list[ChatMessage]:
         """The request's messages after this conversation, if it starts with it."""
         count = len(self.messages)
         if request.specs != self.specs or request.messages[:count] != self.messages or not request.messages[count:]:
@@ -44,6 +47,8 @@ class _Conversation:
 
 @dataclass
 class Conversations:
+    """Answers the requests of one episode."""
+
     live: LiveEpisode
     _open: list[_Conversation] = field(default_factory=list)
     _callers: dict[str, Turn] = field(default_factory=dict)
@@ -53,12 +58,12 @@ class Conversations:
     def _manager(self) -> ToolManager:
         return self.live.tree.tool_manager
 
-    async def complete(self, request: Request) -> list[Choice]:
+    async def complete(self, request: ChatRequest) -> list[Choice]:
         self.live.offer(request.specs)
         self._note_results(request.messages)
         return [await self._choice(request) for _ in range(request.n or 1)]
 
-    async def _choice(self, request: Request) -> Choice:
+    async def _choice(self, request: ChatRequest) -> Choice:
         live = self.live
         if len(live.episode.turns) >= live.tree.max_turns:
             live.end(StopReason.TURN_LIMIT)
@@ -89,7 +94,7 @@ class Conversations:
         if self.live.done:
             raise ApiError("the episode has no room for more tokens", "context_length_exceeded")
 
-    def _extend(self, request: Request) -> bool:
+    def _extend(self, request: ChatRequest) -> bool:
         """Adds the request's new messages to the longest conversation that it extends, if there is one."""
         for conversation in sorted(self._open, key=lambda each: -len(each.messages)):
             if new := conversation.continuation(request):
@@ -102,34 +107,42 @@ class Conversations:
                 return True
         return False
 
-    def _context(self, request: Request) -> list[Message]:
-        """Unless the chat template describes the tools, the manager does. The answer's form is left to the agent."""
+    def _context(self, request: ChatRequest) -> list[Message]:
+        """The messages that start a new row.
+
+        Unless the chat template describes the tools, the manager's instructions do. What those say without any tool
+        is about the answer's form, which is left to the agent.
+        """
         on_tools = self._manager.instructions(self.live.specs).replace(self._manager.instructions({}), "").strip()
         return add_to_message(self._for_template(request.messages), "system", on_tools)
 
     def _for_template(self, messages: Sequence[ChatMessage]) -> list[Message]:
-        """Calls and results are written as the tool manager has them."""
+        """Calls and results are written as the tool manager has them.
+
+        A manager may put results inside the model's message. The model's next message then continues that one.
+        """
         shown: list[Message] = []
-        continues = False
+        inline_results: str | None = None  # Those that belong at the end of the last message shown.
         for is_result, run in groupby(messages, key=lambda message: message.role == "tool"):
             if not is_result:
-                for message in map(self._plain, run):
-                    if continues and message["role"] == "assistant":
-                        message["content"] = shown.pop()["content"] + message["content"]
+                for message in map(self._template_message, run):
+                    if inline_results is not None:
+                        shown[-1]["content"] += inline_results
+                        if message["role"] == "assistant":
+                            message["content"] = shown.pop()["content"] + message["content"]
                     shown.append(message)
-                    continues = False
+                    inline_results = None
             elif isinstance(reply := self._results(list(run), messages), list):
                 shown += reply
-            elif continues := bool(shown) and shown[-1]["role"] == "assistant":
-                shown[-1]["content"] += reply
+            elif shown and shown[-1]["role"] == "assistant":
+                inline_results = reply
             else:
                 shown.append({"role": "user", "content": reply})
-        if continues:  # A prompt cannot end inside the model's message.
-            shown[-1]["content"] = shown[-1]["content"].removesuffix(reply)
-            shown.append({"role": "user", "content": reply})
+        if inline_results is not None:  # A prompt cannot end inside the model's message.
+            shown.append({"role": "user", "content": inline_results})
         return shown
 
-    def _plain(self, message: ChatMessage) -> Message:
+    def _template_message(self, message: ChatMessage) -> Message:
         if not message.tool_calls:
             return {"role": message.role, "content": message.content}
         if self._manager.uses_template:
@@ -161,8 +174,10 @@ class Conversations:
         return ChatMessage(role="assistant", content=before.strip(), tool_calls=calls)
 
     def _note_results(self, messages: Sequence[ChatMessage]) -> None:
+        """Records a turn's results, once a request has one for each of its calls."""
         texts = {message.tool_call_id: message.content for message in messages if message.role == "tool"}
-        for turn in {id(turn): turn for turn in self._callers.values() if not turn.results}.values():
+        unanswered = {id(turn): turn for turn in self._callers.values() if not turn.results}
+        for turn in unanswered.values():
             own = [identifier for identifier, caller in self._callers.items() if caller is turn]
             if texts.keys() >= set(own):
                 turn.results = [Result(texts[identifier]) for identifier in own]

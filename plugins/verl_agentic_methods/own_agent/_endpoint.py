@@ -12,25 +12,25 @@ from typing import Any
 from aiohttp import web
 
 from verl_agentic import InputError
-from verl_agentic_methods.own_agent._request import ApiError, Request
+from verl_agentic_methods.own_agent._request import ApiError, ChatRequest
 from verl_agentic_methods.own_agent._response import Choice, chunks, whole
 
 MAX_BODY_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Waiting:
-    request: Request
+class _QueuedRequest:
+    request: ChatRequest
     answer: asyncio.Future[list[Choice] | ApiError]
 
 
 @dataclass
-class Endpoint:
+class EpisodeEndpoint:
     base_url: str
     api_key: str = field(default_factory=lambda: f"sk-{secrets.token_urlsafe(24)}")
-    queue: asyncio.Queue[Waiting | None] = field(default_factory=asyncio.Queue)
+    queue: asyncio.Queue[_QueuedRequest | None] = field(default_factory=asyncio.Queue)
 
-    async def serve(self, complete: Callable[[Request], Awaitable[list[Choice]]], until: asyncio.Task[Any]) -> None:
+    async def serve(self, complete: Callable[[ChatRequest], Awaitable[list[Choice]]], until: asyncio.Task[Any]) -> None:
         """Answers the requests one at a time, in the order that they came."""
         until.add_done_callback(lambda _: self.queue.put_nowait(None))
         while (waiting := await self.queue.get()) and not until.done():
@@ -58,7 +58,7 @@ class Endpoint:
             return web.json_response({"object": "list", "data": [model]})
         if (http.method, http.path) != ("POST", "/v1/chat/completions"):
             raise ApiError("only POST /v1/chat/completions and GET /v1/models are served", "unknown_url", 404)
-        waiting = Waiting(Request.read(await http.read()), asyncio.get_running_loop().create_future())
+        waiting = _QueuedRequest(ChatRequest.read(await http.read()), asyncio.get_running_loop().create_future())
         self.queue.put_nowait(waiting)
         if isinstance(answer := await waiting.answer, ApiError):
             raise answer
@@ -69,10 +69,11 @@ class Endpoint:
 
 
 @asynccontextmanager
-async def listening(host: str) -> AsyncIterator[Endpoint]:
+async def listening(host: str) -> AsyncIterator[EpisodeEndpoint]:
     """An endpoint on a free port, with a key of its own."""
-    with bind(host) as listener:
-        endpoint = Endpoint(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1")
+    with _bind(host) as listener:
+        url_host = f"[{host}]" if ":" in host else host
+        endpoint = EpisodeEndpoint(f"http://{url_host}:{listener.getsockname()[1]}/v1")
         application = web.Application(client_max_size=MAX_BODY_BYTES)
         application.router.add_route("*", "/{path:.*}", endpoint.handle)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.01)
@@ -84,8 +85,8 @@ async def listening(host: str) -> AsyncIterator[Endpoint]:
             await runner.cleanup()
 
 
-def bind(host: str) -> socket.socket:
+def _bind(host: str) -> socket.socket:
     try:
         return socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise InputError(f"the agent 'openai' cannot listen on {host}: {error.strerror}") from None
+        raise InputError(f"the agent 'own_agent' cannot listen on {host}: {error.strerror}") from None

@@ -21,7 +21,7 @@ class CrashError(Exception):
 
 
 def wanted_arguments(function: Callable[..., Any]) -> list[str]:
-    """Raises ValueError if the function cannot be called, or could not reach its episode."""
+    """Those of `ARGUMENTS` that it takes. Raises ValueError if it needs others, or could not reach its episode."""
     parameters = inspect.signature(function).parameters.values()
     for parameter in parameters:
         required = parameter.default is parameter.empty and parameter.kind.name not in ("VAR_KEYWORD", "VAR_POSITIONAL")
@@ -40,7 +40,7 @@ def wanted_arguments(function: Callable[..., Any]) -> list[str]:
 async def run_function(function: Callable[..., Any], arguments: Mapping[str, Any], timeout: float) -> str | None:
     def call() -> Any:
         value = function(**{name: arguments[name] for name in wanted_arguments(function)})
-        # A loop of its own: on the worker's, one blocking call would stall the endpoint that it waits for.
+        # An `async` agent gets its own loop. On the worker's, a blocking call would stall the endpoint it waits for.
         return asyncio.run(asyncio.wait_for(value, timeout)) if inspect.isawaitable(value) else value
 
     try:
@@ -53,14 +53,13 @@ async def run_function(function: Callable[..., Any], arguments: Mapping[str, Any
 
 
 async def run_command(command: Sequence[str], text: str, base_url: str, api_key: str) -> str | None:
-    """Its standard output. However it ends, its whole process group is killed."""
-    unproxied = ",".join(
-        filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), urlsplit(base_url).hostname])
-    )
+    """Returns its standard output. However it ends, its whole process group is killed."""
+    already_unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    unproxied = ",".join(filter(None, [already_unproxied, urlsplit(base_url).hostname]))
     own = {"OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url, "OPENAI_API_KEY": api_key}
     environment = {**os.environ, **own, "NO_PROXY": unproxied, "no_proxy": unproxied}
     with ExitStack() as stack:
-        # Files, as a pipe would stay open for as long as any child of the command lives.
+        # These are files, as a pipe would stay open for as long as any child of the command lives.
         stdin, stdout, stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
         stdin.write(text.encode(errors="replace"))
         stdin.seek(0)

@@ -9,7 +9,7 @@ from verl_agentic import ToolSpec
 
 
 class ApiError(Exception):
-    """What the agent is answered in place of a completion."""
+    """An error response, which the agent gets in place of a completion."""
 
     def __init__(self, message: str, code: str = "invalid_request", status: int = 400) -> None:
         super().__init__(message)
@@ -44,7 +44,7 @@ class ToolCall(BaseModel):
 
 
 class ChatMessage(BaseModel):
-    """Only what the model can see of a message, so that two that it sees alike are equal."""
+    """It keeps only what the model can see, so that two messages are equal if they look the same to the model."""
 
     role: Annotated[
         Literal["system", "user", "assistant", "tool"],
@@ -55,7 +55,7 @@ class ChatMessage(BaseModel):
     tool_call_id: str | None = None
 
 
-class Function(BaseModel):
+class FunctionSchema(BaseModel):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: dict[str, Any] | None = None
@@ -63,10 +63,10 @@ class Function(BaseModel):
 
 class FunctionTool(BaseModel):
     type: Literal["function"]
-    function: Function
+    function: FunctionSchema
 
 
-class Request(BaseModel):
+class ChatRequest(BaseModel):
     """Other fields, such as `temperature` and `seed`, are ignored: sampling is the recipe's."""
 
     messages: list[ChatMessage] = Field(min_length=1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from verl_agentic_methods.own_agent._request import ChatMessage, Request
+from verl_agentic_methods.own_agent._request import ChatMessage, ChatRequest
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Choice:
     completion_tokens: int
 
 
-def whole(request: Request, choices: Sequence[Choice]) -> dict[str, Any]:
+def whole(request: ChatRequest, choices: Sequence[Choice]) -> dict[str, Any]:
     listed = [
         {"index": index, "message": _message(choice.message), "finish_reason": choice.finish_reason}
         for index, choice in enumerate(choices)
@@ -26,7 +26,7 @@ def whole(request: Request, choices: Sequence[Choice]) -> dict[str, Any]:
     return _head(request, "chat.completion") | {"choices": listed, "usage": _usage(choices)}
 
 
-def chunks(request: Request, choices: Sequence[Choice]) -> Iterator[dict[str, Any]]:
+def chunks(request: ChatRequest, choices: Sequence[Choice]) -> Iterator[dict[str, Any]]:
     head = _head(request, "chat.completion.chunk")
     for index, choice in enumerate(choices):
         message = _message(choice.message)
@@ -39,7 +39,7 @@ def chunks(request: Request, choices: Sequence[Choice]) -> Iterator[dict[str, An
         yield head | {"choices": [], "usage": _usage(choices)}
 
 
-def _head(request: Request, kind: str) -> dict[str, Any]:
+def _head(request: ChatRequest, kind: str) -> dict[str, Any]:
     return {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": request.model}
 
 

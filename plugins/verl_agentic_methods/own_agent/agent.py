@@ -27,12 +27,12 @@ class OwnAgent(Agent):
     Its calls are the episode's turns, and what it returns or prints is the answer.
     """
 
-    name = "openai"
+    name = "own_agent"
 
     path: str | None = None
     """A Python file. Without `function`, it is run as a script."""
     function: str | None = None
-    """A function in it. By name it may take `question`, `messages` and `extra`, and must take `base_url`, `api_key`."""
+    """A function in it. It must take `base_url` and `api_key`, and may take `question`, `messages`, `extra`."""
     command: str | list[str] | None = None
     """A command, run without a shell, with OPENAI_BASE_URL and OPENAI_API_KEY set."""
     stdin: Literal["question", "json"] = "question"
@@ -93,6 +93,7 @@ class OwnAgent(Agent):
             async with asyncio.timeout(self.timeout):
                 if self.path and self.function:
                     arguments = {**copy.deepcopy(task), "base_url": base_url, "api_key": api_key}
+                    # The later timeout ends an `async` function's own event loop, which we cannot cancel.
                     return await run_function(load_callable(self.path, self.function), arguments, self.timeout + 1)
                 text = json.dumps(task, default=str) if self.stdin == "json" else last_user_message(messages)
                 return await run_command(self._command, text, base_url, api_key)

@@ -27,8 +27,7 @@ from verl_agentic import (
 from verl_agentic_methods._shared.arguments import read_json
 from verl_agentic_methods._shared.calls import text_of, text_spec
 from verl_agentic_methods.rewards import _r1_guest
-from verl_agentic_methods.sandbox import Interpreter, Sandboxed
-from verl_agentic_methods.tools.python import RESTARTED, without_addresses
+from verl_agentic_methods.sandbox import RESTARTED, Interpreter, Sandboxed, without_addresses
 
 PAPER = "arXiv 2509.12867"
 INTERPRETER = "tool_r1"

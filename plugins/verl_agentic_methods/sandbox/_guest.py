@@ -15,11 +15,12 @@ import sys
 import types
 from typing import Any, NoReturn
 
+# As a shell exits, it writes the commands that restore its state to a file descriptor.
 SAVE_SHELL = """trap '{ export -p; declare -f; printf "cd %%q\\n" "$PWD"; } >&%d' EXIT"""
 
 
 def supervise(interpreter: int) -> NoReturn:
-    """Reaps orphans, and ends everything when the interpreter ends or the host lets go of our input."""
+    """Reaps orphans, and ends everything when the interpreter ends or the host closes our input."""
 
     def leave() -> NoReturn:
         if os.getpid() != 1:  # The end of a sandbox's first process is the end of all the others.
@@ -43,6 +44,7 @@ def supervise(interpreter: int) -> NoReturn:
 
 
 def restrict(settings: dict[str, Any]) -> None:
+    """Makes this process the kernel's first choice when memory runs out, leaves root, and sets the limits."""
     if os.path.exists("/proc/self/oom_score_adj"):  # noqa: PTH110
         os.write(score := os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
         os.close(score)
@@ -60,6 +62,7 @@ def restrict(settings: dict[str, Any]) -> None:
 
 
 def can_exceed_process_limit() -> bool:
+    """Whether a fork succeeds under a limit of one process."""
     resource.setrlimit(resource.RLIMIT_NPROC, (1, resource.getrlimit(resource.RLIMIT_NPROC)[1]))
     try:
         if os.fork() == 0:
@@ -125,7 +128,10 @@ def serve() -> None:
     cells, interpreter, marker = Cells(), os.getpid(), ""
 
     def pause() -> str:
-        """Answers the host as if the cell had ended. The next cell isn't run: its text is returned."""
+        """Lets a cell ask the host something, as `tool_r1`'s code does to call a tool.
+
+        It answers as if the cell had ended, and returns the next cell's text instead of running it.
+        """
         nonlocal marker
         os.write(replies, marker.encode() + b"+")
         _, text, marker = json.loads(requests.readline())

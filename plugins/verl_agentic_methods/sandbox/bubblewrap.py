@@ -8,7 +8,7 @@ from pathlib import Path
 
 from verl_agentic import InfrastructureError
 
-# Not /tmp, which shows the way to a Python that is installed there.
+# The working folder is not /tmp, which is not empty if Python is installed there.
 SCRATCH = "/sandbox"
 _NOBODY = 65534
 # Not all of /usr: containers keep their applications in /usr/src and /usr/local.
@@ -31,7 +31,7 @@ def command(scratch_bytes: int) -> list[str]:
 
 
 def unprivileged_user() -> int | None:
-    """Who the code runs as if we are root, whom no limit on processes binds."""
+    """The user to run the code as if we are root, since no limit on processes binds root. Else None."""
     return _NOBODY if os.getuid() == 0 and any(_NOBODY in ids for ids in _own_ids("uid_map")) else None
 
 
@@ -56,7 +56,7 @@ def _read_only_mounts() -> list[str]:
         if not path.exists() or any(path.is_relative_to(other) for other in shown):
             continue
         shown.append(path)
-        # The folders above are made anew and empty, so a private home folder neither shows nor bars the way.
+        # Its parent folders are made anew and empty. So a private home folder is neither seen nor in the way.
         arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
     return arguments
 

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 
 from verl_agentic import InfrastructureError, Plugin, Result, Setup
 from verl_agentic_methods.sandbox import bubblewrap
-from verl_agentic_methods.sandbox.process import Process
+from verl_agentic_methods.sandbox.process import SandboxProcess
 
 Language = Literal["python", "bash"]
 
@@ -51,16 +51,16 @@ class Sandboxed(Plugin):
 
 
 class Interpreter:
-    """Runs cells one after another. After one that crashes, floods or is cancelled, the next starts afresh."""
+    """Runs cells of code in turn. After one that crashes, floods or is cancelled, the next starts afresh."""
 
     def __init__(self, settings: Sandboxed, seed: int = 0) -> None:
         self._settings, self._seed = settings, seed
-        self._process = Process()
+        self._process = SandboxProcess()
         self.running = False
 
     async def start(self) -> None:
         await self.stop()
-        self._process = Process()
+        self._process = SandboxProcess()
         try:
             await self._launch()
             result = await self._exchange("python", "")
@@ -100,7 +100,10 @@ class Interpreter:
         return [sys.executable, "-c", _GUEST, json.dumps({"limits": limits, "user": user, "seed": self._seed})]
 
     async def _exchange(self, language: Language, code: str) -> Result:
-        """`running` is true again only if the cell comes to its end."""
+        """Sends a cell, and reads its output up to the marker that ends it.
+
+        `running` is true again only if the marker comes: not after a crash, a flood or a cancellation.
+        """
         self.running = False
         marker, limit = secrets.token_hex(16), self._settings.max_output_bytes
         self._process.send(json.dumps([language, code, marker]).encode() + b"\n")
@@ -109,6 +112,7 @@ class Interpreter:
             if not (chunk := await self._process.output.read(limit + len(marker) + 1 - len(output))):
                 return Result(_decode(output), "error")
             output += chunk
+            # The marker may straddle two chunks, and is of use only with the `+` or `-` that follows it.
             end = output.find(marker.encode(), max(0, len(output) - len(chunk) - len(marker)), -1)
             if end >= 0:
                 self.running = True

@@ -14,8 +14,8 @@ from pathlib import Path
 from verl_agentic_methods.sandbox import bubblewrap, seccomp
 
 
-class Process:
-    """A command with all that it starts. `stop` frees everything, however far `start` got."""
+class SandboxProcess:
+    """A command with all the processes that it starts. `stop` frees everything, however far starting got."""
 
     output: asyncio.StreamReader
 
@@ -26,7 +26,11 @@ class Process:
 
     async def start_sandboxed(self, command: list[str], scratch_bytes: int) -> None:
         with contextlib.ExitStack() as starting:
-            (info, info_end), (gate_end, gate), (rules_end, rules) = (_pipe(starting) for _ in range(3))
+            # Each pipe's `_end` goes to bubblewrap, which reports its first process on `info`, waits for `gate`
+            # to close while we map the user ids, and reads the system-call filter from `rules`.
+            info, info_end = _pipe(starting)
+            gate_end, gate = _pipe(starting)
+            rules_end, rules = _pipe(starting)
             rules.write(seccomp.program())
             rules.close()
             ends = {"--info-fd": info_end, "--seccomp": rules_end}
@@ -39,12 +43,12 @@ class Process:
             try:
                 await _readable(info)
             finally:
-                # Even if cancelled, as `stop` needs it. With no report bubblewrap has failed, and its output says why.
+                # `stop` needs the process id even if we were cancelled. If there is no report, bubblewrap has failed.
                 report = info.read()
                 self._first_pid = json.loads(report)["child-pid"] if report else None
             if self._first_pid and bubblewrap.unprivileged_user():
                 bubblewrap.map_users(self._first_pid)
-            gate.close()  # bubblewrap waits for this.
+            gate.close()
         await self._connect(*pipes)
 
     async def start_unconfined(self, command: list[str]) -> None:
@@ -62,7 +66,8 @@ class Process:
 
     async def _kill(self, child: subprocess.Popen[bytes]) -> None:
         with contextlib.suppress(ProcessLookupError):
-            # bubblewrap outlives its first process only to reap it, which a container's init may never do.
+            # bubblewrap is spared, so that it reaps its first process: a container's init may never do that.
+            # Without a sandbox there is no such process, and the whole process group is killed.
             os.kill(self._first_pid or -child.pid, signal.SIGKILL)
         try:
             while child.poll() is None:

@@ -7,8 +7,9 @@ import struct
 from verl_agentic import InfrastructureError
 
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-"""The column in the tables below, and the kernel's audit number."""
+"""For each machine: which of the two numbers in the tables below is its own, and the kernel's id for it."""
 
+# These calls fail as if the kernel lacked them.
 _ABSENT = {
     # Memory that no limit counts.
     "memfd_create": (319, 279),

@@ -5,8 +5,8 @@ from typing import Literal
 from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
 from verl_agentic_methods._shared.arguments import read_body
 
-_FENCE = re.compile(r"^[ \t]*+```[ \t]*+([^`\s]*+)[ \t\r]*+$", re.MULTILINE)
-_LAST_FENCE = "\n```\n"
+_FENCE = re.compile(r"^[ \t]*+```[ \t]*+(?P<language>[^`\s]*+)[ \t\r]*+$", re.MULTILINE)
+_CLOSING_FENCE = "\n```\n"
 
 
 class Code(ToolManager):
@@ -37,7 +37,7 @@ class Code(ToolManager):
         return "\n".join([*lines, super().instructions(specs)]).strip()
 
     def stop_strings(self, specs: ToolSpecs) -> list[str]:
-        return [_LAST_FENCE] if specs and self.placement == "inline" else []
+        return [_CLOSING_FENCE] if specs and self.placement == "inline" else []
 
     def ends_turn(self, text: str, specs: ToolSpecs) -> bool:
         return any(closing for _, _, closing in self._blocks(text, specs))
@@ -64,6 +64,6 @@ class Code(ToolManager):
         """The tool, the opening fence and the closing one, of each block that calls a tool."""
         fences = _FENCE.finditer(text)
         for opening in fences:
-            closing = next((fence for fence in fences if not fence[1]), None)
-            if (name := self.languages.get(opening[1], opening[1])) in specs:
+            closing = next((fence for fence in fences if not fence["language"]), None)
+            if (name := self.languages.get(opening["language"], opening["language"])) in specs:
                 yield name, opening, closing

@@ -10,7 +10,7 @@ from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpec
 from verl_agentic_methods._shared.arguments import main_argument, read_body
 
 Tag = Annotated[str, StringConstraints(pattern=r"^[^<>/\s]+$")]
-_ANY_TAG = re.compile(r"<(/?)([^<>/\s]++)>")
+_ANY_TAG = re.compile(r"<(?P<slash>/?)(?P<tag>[^<>/\s]++)>")
 
 
 class Tags(ToolManager):
@@ -58,8 +58,8 @@ class Tags(ToolManager):
         for spec, marker in self._markers(text, specs):
             if marker.start() < position:
                 continue
-            opening, closing = f"<{marker[2]}>", f"</{marker[2]}>"
-            if marker[1]:
+            opening, closing = f"<{marker['tag']}>", f"</{marker['tag']}>"
+            if marker["slash"]:
                 calls.append(Call(spec.name, error=f"{closing} has no {opening} before it."))
                 continue
             if (end := text.find(closing, marker.end())) < 0:
@@ -77,16 +77,17 @@ class Tags(ToolManager):
         return text if self.placement == "inline" else [{"role": "user", "content": text}]
 
     def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
-        return next((marker.end() for _, marker in self._markers(text, specs) if not marker[1]), None)
+        return next((marker.end() for _, marker in self._markers(text, specs) if not marker["slash"]), None)
 
     def _markers(self, text: str, specs: ToolSpecs) -> Iterator[tuple[ToolSpec, re.Match[str]]]:
+        """The opening and closing tags that belong to a tool, each with its tool."""
         for marker in _ANY_TAG.finditer(text):
-            name = self._renamed.get(marker[2], marker[2])
-            if name in specs and self._tag(name) == marker[2]:
+            name = self._tool_by_tag.get(marker["tag"], marker["tag"])
+            if name in specs and self._tag(name) == marker["tag"]:
                 yield specs[name], marker
 
     @cached_property
-    def _renamed(self) -> dict[str, str]:
+    def _tool_by_tag(self) -> dict[str, str]:
         return {tag: name for name, tag in self.tags.items()}
 
     def _tag(self, name: str) -> str:

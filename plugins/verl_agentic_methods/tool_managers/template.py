@@ -21,6 +21,7 @@ class Template(ToolManager):
     uses_template = True
 
     _bare: bool = False
+    """Whether a call is one JSON object with no tag around it."""
 
     def setup(self, specs: ToolSpecs, write_call: Callable[[Call], str]) -> None:
         if not specs:
@@ -50,9 +51,11 @@ class Template(ToolManager):
         return found + len(_OPEN) if (found := text.find(_OPEN)) >= 0 else None
 
 
-def _blocks(text: str) -> Iterator[tuple[str, str]]:
+def _blocks(text: str) -> Iterator[tuple[str, bool]]:
+    """Each block's body, and whether it is closed."""
     for piece in text.split(_OPEN)[1:]:
-        yield piece.partition(_CLOSE)[:2]
+        body, closing, _ = piece.partition(_CLOSE)
+        yield body, bool(closing)
 
 
 def _read_call(body: str, specs: ToolSpecs) -> Call:

@@ -9,12 +9,16 @@ from verl_agentic import CallError, InfrastructureError
 
 
 class Connection:
-    """The SDK's client must be entered and left by one task, so a task of our own holds it."""
+    """It connects at its first use, and again at the first use after a loss.
+
+    The SDK's client must be entered and left by one task, so each client has a task of our own that holds it open.
+    """
 
     def __init__(self, connect: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
         self._connect = connect
         self._client: asyncio.Future[Any] | None = None
         self._holders: dict[asyncio.Task[None], asyncio.Future[Any]] = {}
+        """Each holding task with its client. One that was let go stays here until it has closed."""
 
     @property
     def is_open(self) -> bool:
@@ -54,6 +58,7 @@ class Connection:
         return self._client
 
     def _let_go(self, client: asyncio.Future[Any]) -> None:
+        """Closes this client, unless another call has already replaced it."""
         if self._client is client:
             self._client = None
             for holder, held in self._holders.items():
@@ -73,7 +78,7 @@ class Connection:
                 self._client = None
             if not ready.done():
                 ready.set_exception(InfrastructureError(f"no connection to the MCP server: {cause}"))
-                ready.exception()  # Nobody may be waiting for it any more.
+                ready.exception()  # Else asyncio logs it, if nobody waits for it any more.
 
 
 def _cause(error: BaseException) -> str:

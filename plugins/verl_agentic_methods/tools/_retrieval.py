@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from verl_agentic import InfrastructureError, InputError, call_in_thread
+from verl_agentic_methods.tools._http import JsonClient
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
@@ -32,7 +33,7 @@ class Document:
         raise ValueError("a document needs `contents`, or `text` and perhaps `title`")
 
 
-class Index:
+class CorpusIndex:
     """BM25 over a corpus, in memory."""
 
     def __init__(self, corpus: Path) -> None:
@@ -52,41 +53,33 @@ class Index:
         pass
 
     def _rank(self, query: str, count: int) -> list[Document]:
-        """Only documents that share a word with the query, and those that tie in the corpus's order."""
+        """The best of the documents that share a word with the query. Ties keep the corpus's order."""
         if not (words := _words(query)):
             return []
         scores = self._bm25.get_scores(words)
         found = np.flatnonzero(scores > 0)
-        if len(found) > count:
+        if len(found) > count:  # Sorting every match would be slow on a large corpus.
             found = found[scores[found] >= np.partition(scores[found], -count)[-count]]
         return [self._documents[index] for index in found[np.argsort(-scores[found], kind="stable")[:count]]]
 
 
-class Server:
+class RetrievalClient:
     """A client for Search-R1's retrieval server."""
 
     def __init__(self, url: str) -> None:
-        import aiohttp
-
-        self._url = url
-        # The tool's own concurrency and timeout apply.
-        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+        self._client = JsonClient(url)
 
     async def find(self, query: str, count: int) -> list[Document]:
-        import aiohttp
-
-        request = {"queries": [query], "topk": count, "return_scores": True}
+        reply = await self._client.post({"queries": [query], "topk": count, "return_scores": True})
         try:
-            async with self._http.post(self._url, json=request, raise_for_status=True) as response:
-                (hits,) = (await response.json(content_type=None))["result"]
+            (hits,) = reply["result"]
             return [Document.from_json(hit.get("document", hit)) for hit in hits[:count]]
-        except aiohttp.ClientError as error:
-            raise InfrastructureError(f"the retrieval server at {self._url} failed: {error}") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InfrastructureError(f"{self._url} did not answer as Search-R1's server does: {error!r}") from error
+            message = f"{self._client.url} did not answer as Search-R1's server does: {error!r}"
+            raise InfrastructureError(message) from error
 
     async def close(self) -> None:
-        await self._http.close()
+        await self._client.close()
 
 
 def _words(text: str) -> list[str]:
@@ -94,13 +87,15 @@ def _words(text: str) -> list[str]:
 
 
 def _read_corpus(path: Path) -> Iterator[Document]:
-    is_json: bool | None = path.suffix.lower() in (".jsonl", ".json", ".ndjson") or None
+    """It is JSON Lines if its suffix or its first line says so, and else plain text."""
+    is_json = True if path.suffix.lower() in (".jsonl", ".json", ".ndjson") else None
     with path.open("rb") as lines:
         for number, raw in enumerate(lines, 1):
             try:
                 if not (line := raw.decode("utf-8-sig").strip()):
                     continue
-                is_json = line.startswith("{") if is_json is None else is_json
+                if is_json is None:
+                    is_json = line.startswith("{")
                 yield Document.from_json(json.loads(line)) if is_json else Document("", line)
             except ValueError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None

@@ -30,27 +30,32 @@ class Table:
     columns: list[str]
     rows: list[tuple[Any, ...]]
     complete: bool
+    """False if rows were left out, to keep within the limits."""
 
 
 class ReadsDatabase(Plugin):
-    database: str = "{database}"
+    """A plugin whose `database` is one file for all tasks, or a file that each task names."""
+
+    database: Path = Path("{database}")
     """A SQLite file. `{name}` stands for a column of the task, as in `spider/{db_id}/{db_id}.sqlite`."""
 
     def check(self, setup: Setup) -> None:
         if not self._columns():
             try:
-                run_query(Path(self.database).expanduser(), "SELECT 1 FROM sqlite_master", seconds=10, max_rows=1)
+                run_query(self.database.expanduser(), "SELECT 1 FROM sqlite_master", seconds=10, max_rows=1)
             except InfrastructureError as error:
                 raise ValueError(str(error)) from None
 
     def file(self, task: Task) -> Path:
-        file = Path(self.database.format_map({name: column(task, name) for name in self._columns()})).expanduser()
+        values = {name: column(task, name) for name in self._columns()}
+        file = Path(str(self.database).format_map(values)).expanduser()
         if not file.is_file():
             raise InputError(f"{file}: no such database")
         return file
 
     def _columns(self) -> list[str]:
-        return [name for _, name, _, _ in string.Formatter().parse(self.database) if name is not None]
+        """The task columns that `database` mentions."""
+        return [name for _, name, _, _ in string.Formatter().parse(str(self.database)) if name is not None]
 
 
 def run_query(file: Path, query: str, seconds: float, max_rows: int) -> Table:
@@ -66,7 +71,7 @@ def run_query(file: Path, query: str, seconds: float, max_rows: int) -> Table:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
             return _fetch(connection.execute(query), max_rows)
     except (sqlite3.Error, ValueError) as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The primary code, without its detail.
         if code == sqlite3.SQLITE_INTERRUPT:
             raise TimeoutError(f"the query timed out after {seconds:g} s") from None
         if code in _BROKEN_FILE:

@@ -16,6 +16,7 @@ _MAX_DIGITS = 1000
 _MAX_BITS = int(_MAX_DIGITS * math.log2(10))
 _SYMBOLS = str.maketrans({"^": "**", "\u00d7": "*", "\u00f7": "/", "\u2212": "-"})
 _LEADING_ZEROS = re.compile(r"(?<![\w.])0+(?=\d)")
+# Operators, decimal numbers and the names of called functions. Python would also read strings, `0x1f` and `1j`.
 _ALPHABET = re.compile(r"(?:[-+*/%(),\s]|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!\w)|[a-z]+(?=\())*+", re.ASCII)
 
 
@@ -80,7 +81,7 @@ def _bits(value: Fraction) -> int:
 
 
 def _literal(text: str) -> Fraction:
-    """From the digits as written, since 0.1 is not a float."""
+    """Reads the digits as written, since a float cannot hold 0.1 exactly."""
     if abs(int(text.lower().partition("e")[2] or 0)) > _MAX_DIGITS:
         raise OverflowError
     return Fraction(Decimal(text))
@@ -95,6 +96,7 @@ def _power(base: Fraction, exponent: Fraction) -> Fraction:
         raise ValueError
     if base == 0 and exponent < 0:
         raise ZeroDivisionError
+    # Ten spare digits are rounded away, so that 27 ** (1/3) is exactly 3.
     wide = Context(prec=60)
     power = wide.power(*(wide.divide(value.numerator, value.denominator) for value in (base, exponent)))
     return Fraction(Context(prec=50).plus(power))

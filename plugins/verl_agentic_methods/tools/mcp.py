@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from verl_agentic import Call, InfrastructureError, InputError, Result, Setup, Task, Tool, ToolSession, ToolSpec
 from verl_agentic_methods._shared.loading import require_extra
+from verl_agentic_methods.tools._http import ServerUrl
 from verl_agentic_methods.tools._mcp_connection import Connection
 
 
@@ -22,14 +23,14 @@ class Mcp(Tool):
     """A program and its arguments. Each rollout worker starts it, and talks to it over stdio."""
     env: dict[str, str] = Field(default_factory=dict)
     """Environment variables for the program, which inherits only a few such as HOME and PATH."""
-    url: str | None = Field(None, pattern=r"^https?://\S+$")
+    url: ServerUrl | None = None
     """A streamable HTTP endpoint, which usually ends in `/mcp`."""
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each HTTP request."""
-    only: list[str] | None = None
+    only: list[str] | None = Field(None, min_length=1)
     """The server's tools that the model can call. By default, all."""
-    state: Literal["stateless", "replay", "never"] = "stateless"
-    """With `stateless`, episodes share a connection. Else each has its own, which a fork replays or cannot follow."""
+    forking: Literal["stateless", "replay", "never"] = "stateless"
+    """With `stateless`, episodes share a connection. With `replay` or `never`, each has its own, and so its state."""
     connect_timeout: PositiveFloat = 60.0
     """Seconds that the server has to start and answer."""
 
@@ -39,7 +40,7 @@ class Mcp(Tool):
     def _has_one_server(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("give either `command` or `url`")
-        if self.env if self.url else self.headers:
+        if (self.url and self.env) or (self.command and self.headers):
             raise ValueError("`env` goes with `command`, and `headers` with `url`")
         return self
 
@@ -49,7 +50,7 @@ class Mcp(Tool):
             raise ValueError(f"there is no program '{self.command[0]}'")
 
     def forks(self) -> Literal["stateless", "replay", "never"]:
-        return self.state
+        return self.forking
 
     async def setup(self) -> list[ToolSpec]:
         self._shared = Connection(self._connect)
@@ -57,7 +58,7 @@ class Mcp(Tool):
         pages = [await client.list_tools()]
         while pages[-1].next_cursor:
             pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
-        if self.state != "stateless":
+        if self.forking != "stateless":
             await self._shared.close()
         tools = {tool.name: tool for page in pages for tool in page.tools}
         if missing := [name for name in self.only or () if name not in tools]:
@@ -69,7 +70,7 @@ class Mcp(Tool):
             await self._shared.close()
 
     async def open(self, task: Task, seed: int) -> ToolSession:
-        if self._shared and self.state == "stateless":
+        if self._shared and self.forking == "stateless":
             return _McpSession(self._shared, shared=True)
         connection = Connection(self._connect)
         try:
@@ -106,7 +107,7 @@ class _McpSession(ToolSession):
         if not self.shared and not self.connection.is_open:
             raise InfrastructureError("the connection to the MCP server was lost, with the episode's state")
         reply = await self.connection.call(call.name, dict(call.arguments))
-        parts = [getattr(getattr(part, "resource", part), "text", f"[{part.type}]") for part in reply.content]
+        parts = [_text_of_part(part) for part in reply.content]
         if not parts and reply.structured_content is not None:
             parts = [json.dumps(reply.structured_content, ensure_ascii=False)]
         return Result("\n".join(parts), "error" if reply.is_error else "ok")
@@ -114,3 +115,8 @@ class _McpSession(ToolSession):
     async def close(self) -> None:
         if not self.shared:
             await self.connection.close()
+
+
+def _text_of_part(part: Any) -> str:
+    """The text of a result's part, or of the resource in it. Any other part is only named, as in `[image]`."""
+    return getattr(getattr(part, "resource", part), "text", f"[{part.type}]")

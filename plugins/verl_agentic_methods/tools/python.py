@@ -1,22 +1,14 @@
-import re
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from verl_agentic import Call, Result, Task, Tool, ToolSession, ToolSpec
 from verl_agentic_methods._shared.calls import text_of, text_spec
-from verl_agentic_methods.sandbox import Interpreter, Language, Sandboxed
+from verl_agentic_methods.sandbox import RESTARTED, Interpreter, Language, Sandboxed, without_addresses
 
 _SPECS = {
     "python": text_spec("python", "Runs Python code and returns what it prints. Variables and files persist.", "code"),
     "bash": text_spec("bash", "Runs a shell command and returns what it prints. Files persist.", "command"),
 }
-RESTARTED = "[The sandbox was restarted: earlier variables and files are gone]\n"
-_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,16}\b")
-
-
-def without_addresses(output: str) -> str:
-    """Objects' addresses differ in every process, and would fail a fork's replay."""
-    return _ADDRESS.sub(" at 0x...", output)
 
 
 class _SandboxTool(Sandboxed, Tool):

@@ -1,8 +1,10 @@
-from typing import Any, Self
+from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt
 
-from verl_agentic import InfrastructureError, Result, Tool, ToolSpec, TypedFunction
+from verl_agentic import InfrastructureError, Result, Setup, Tool, ToolSpec, TypedFunction
+from verl_agentic_methods._shared.parameters import check_time_limit
+from verl_agentic_methods.tools._http import JsonClient, ServerUrl
 
 
 class SandboxFusion(Tool):
@@ -10,48 +12,36 @@ class SandboxFusion(Tool):
 
     name = "sandbox_fusion"
 
-    url: str = Field(pattern=r"^https?://\S+$")
+    url: ServerUrl
     """The server's full address, which usually ends in `/run_code`."""
     language: str = "python"
     """One of the server's languages. The model calls the tool by this name."""
-    run_timeout: PositiveFloat = 10.0
-    """Seconds that the server gives the compiler, and then the program."""
+    time_limit: PositiveFloat = 10.0
+    """Seconds that the server gives the compiler, and then the program. The model is told if it runs out."""
     memory_mb: PositiveInt = 1024
     """The program's memory."""
 
-    _http: Any = None
+    _client: JsonClient | None = None
 
-    @model_validator(mode="after")
-    def _server_stops_first(self) -> Self:
-        if self.run_timeout >= self.timeout:
-            raise ValueError("`timeout`, after which the server counts as failed, must be above `run_timeout`")
-        return self
+    def check(self, setup: Setup) -> None:
+        check_time_limit(self.time_limit, self.timeout)
 
     def timeout_is_failure(self) -> bool:
         return True
 
     async def setup(self) -> list[ToolSpec]:
-        import aiohttp
-
-        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+        self._client = JsonClient(self.url)
         description = f"Runs a {self.language} program and returns what it prints."
         return [ToolSpec(self.language, description, TypedFunction(self.run).spec.parameters)]
 
     async def teardown(self) -> None:
-        if self._http:
-            await self._http.close()
+        if self._client:
+            await self._client.close()
 
     async def run(self, code: str) -> Result:
-        import aiohttp
-
-        limits = {"compile_timeout": self.run_timeout, "run_timeout": self.run_timeout}
-        request = {"code": code, "language": self.language, "memory_limit_MB": self.memory_mb, **limits}
-        try:
-            async with self._http.post(self.url, json=request, raise_for_status=True) as response:
-                reply = await response.json(content_type=None)
-        except (aiohttp.ClientError, ValueError) as error:
-            raise InfrastructureError(f"the server at {self.url} failed: {error}") from error
-        return self._read(reply)
+        assert self._client is not None, "`setup` comes first"
+        limits = {"compile_timeout": self.time_limit, "run_timeout": self.time_limit, "memory_limit_MB": self.memory_mb}
+        return self._read(await self._client.post({"code": code, "language": self.language, **limits}))
 
     def _read(self, reply: Any) -> Result:
         match reply:
@@ -63,5 +53,5 @@ class SandboxFusion(Tool):
                 raise InfrastructureError(f"the server at {self.url} ran nothing: {str(reply)[:300]}")
         text = ((stage.get("stdout") or "") + (stage.get("stderr") or "")).rstrip()
         if stage.get("status") == "TimeLimitExceeded":
-            return Result(f"{text}\nError: timed out after {self.run_timeout:g} s".lstrip(), "timeout")
+            return Result(f"{text}\nError: timed out after {self.time_limit:g} s".lstrip(), "timeout")
         return Result(text, "ok" if reply["status"] == "Success" else "error")

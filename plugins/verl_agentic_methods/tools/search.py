@@ -1,12 +1,11 @@
-import difflib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import FilePath, PositiveInt, model_validator
 
 from verl_agentic import CallError, Tool, ToolSpec, call_in_thread
-from verl_agentic_methods.tools._retrieval import Index, Server
+from verl_agentic_methods.tools._http import ServerUrl
+from verl_agentic_methods.tools._retrieval import CorpusIndex, RetrievalClient
 
 
 class Search(Tool):
@@ -14,22 +13,14 @@ class Search(Tool):
 
     name = "search"
 
-    corpus: str | None = None
+    corpus: FilePath | None = None
     """JSON Lines with `contents`, or with `title` and `text`; or plain text. Each line is a document."""
-    url: str | None = Field(None, pattern=r"^https?://\S+$")
+    url: ServerUrl | None = None
     """The server's full address, which usually ends in `/retrieve`."""
     top_k: PositiveInt = 3
     """The most documents that a search returns."""
 
-    _source: Index | Server | None = None
-
-    @field_validator("corpus")
-    @classmethod
-    def _exists(cls, corpus: str | None) -> str | None:
-        if corpus is None or (path := Path(corpus).expanduser()).is_file():
-            return corpus
-        close = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1)
-        raise ValueError(f"{corpus}: no such file." + "".join(f" Did you mean '{name}'?" for name in close))
+    _source: CorpusIndex | RetrievalClient | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -42,9 +33,9 @@ class Search(Tool):
 
     async def setup(self) -> Sequence[ToolSpec]:
         if self.url is not None:
-            self._source = Server(self.url)
+            self._source = RetrievalClient(self.url)
         elif self.corpus is not None:
-            self._source = await call_in_thread(Index, Path(self.corpus).expanduser())
+            self._source = await call_in_thread(CorpusIndex, self.corpus)
         return await super().setup()
 
     async def teardown(self) -> None:

@@ -23,7 +23,7 @@ _PROSE = re.compile(r"[a-zA-Z]{2,}:?\s")
 
 
 def read(text: str, is_formula: bool) -> Any:
-    """Unmarked, `2\\pi` would be read as prose that mentions 2."""
+    """A bare formula is put in `$`. Else math-verify would read `2\\pi` as prose that mentions 2."""
     is_formula = is_formula or not _PROSE.search(_TEXT.sub(" ", text))
     return parse(f"${text}$" if is_formula and not _MARKED.search(text) else text, parsing_timeout=0)
 
@@ -47,12 +47,12 @@ def main() -> None:
 
     logging.disable()
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    matches(r"so \boxed{\frac{x}{2} + \sqrt{2}}", ["0.5 x + 1"])  # What loads lazily is no answer's cost.
+    matches(r"so \boxed{\frac{x}{2} + \sqrt{2}}", ["0.5 x + 1"])  # Loads what is lazy, off the clock.
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MAX_EXTRA_BYTES,) * 2)
     while child := os.fork():
-        # Running out of time, stack or memory is the answer's doing. Any other end is this process's too.
+        # If the child ran out of time, stack or memory, the answer is at fault. If it ended otherwise, we end too.
         if -os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) not in (signal.SIGPROF, signal.SIGSEGV, signal.SIGABRT):
             return
         print(0, flush=True)

@@ -20,6 +20,7 @@ def run_test(answer: str, test: str) -> None:
         if "unittest" in test:
             import unittest
 
+            # It would exit, and the cases are collected below.
             unittest.main = lambda *_, **__: None  # type: ignore[assignment]
         names["__name__"] = "__main__"
         exec(test, names)
@@ -31,12 +32,21 @@ def run_test(answer: str, test: str) -> None:
 
 
 def run_collected(name: str, value: Any) -> None:
+    """Runs what the test's code defined, if pytest or unittest would take it for a test."""
     if name.startswith("test") and isinstance(value, types.FunctionType):
-        value()
+        run_to_end(value())
     elif isinstance(value, type) and (unittest := sys.modules.get("unittest")) and issubclass(value, unittest.TestCase):
         result = unittest.defaultTestLoader.loadTestsFromTestCase(value).run(unittest.TestResult())
         assert result.wasSuccessful() and not result.skipped
     elif name.startswith("Test") and isinstance(value, type):
         for method in dir(value):
             if method.startswith("test"):
-                getattr(value(), method)()
+                run_to_end(getattr(value(), method)())
+
+
+def run_to_end(returned: Any) -> None:
+    """Calling an `async` test runs none of it, so any answer would pass."""
+    if isinstance(returned, types.CoroutineType):
+        import asyncio
+
+        asyncio.run(returned)

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from verl_agentic import Episode, InputError, Task, Verifier, import_file
+from verl_agentic import Episode, InputError, Task, Verifier
+from verl_agentic_methods._shared.loading import load_callable
 
 _ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 
@@ -43,7 +44,7 @@ class ComputeScore(Verifier):
             raise InputError("it has no answer. If the function needs none, set `needs_answer: false`.")
         observations = sum(turn.observation is not None for turn in episode.turns)
         extra_info = {**(task.extra.get("extra_info") or {}), "num_turns": len(episode.turns) + observations + 1}
-        # A group's episodes share their task, and are scored at once.
+        # The function gets copies, as a group's episodes share their task and are scored at the same time.
         value = self._function(
             data_source=task.extra.get("data_source", task.environment),
             solution_str="\n".join(turn.text for turn in episode.turns),
@@ -55,11 +56,7 @@ class ComputeScore(Verifier):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        module = import_file(self.path)
-        if not callable(function := getattr(module, self.function, None)):
-            known = ", ".join(name for name, value in vars(module).items() if inspect.isfunction(value)) or "none"
-            raise ValueError(f"{self.path} has no function '{self.function}'. Its functions are: {known}.")
-        return function
+        return load_callable(self.path, self.function)
 
     async def _awaited_score(self, value: Awaitable[Any]) -> float:
         return self._score(await value)

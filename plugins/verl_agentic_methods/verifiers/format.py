@@ -2,7 +2,7 @@ import re
 
 from pydantic import field_validator
 
-from verl_agentic import Episode, StopReason, Task, Verifier
+from verl_agentic import Episode, StopReason, Task, Turn, Verifier
 
 
 class Format(Verifier):
@@ -32,6 +32,11 @@ class Format(Verifier):
         finished = episode.stop is StopReason.ENVIRONMENT or (episode.stop is StopReason.ANSWER and episode.answer)
         if not (turns and finished) or any(result.status == "invalid" for turn in turns for result in turn.results):
             return 0.0
-        if self.reasoning and not all(turn.text.count("</think>") > turn.speech.count("</think>") for turn in turns):
+        if self.reasoning and not all(map(_has_reasoning, turns)):
             return 0.0
         return float(self.pattern is None or bool(re.search(self.pattern, turns[-1].speech, re.DOTALL)))
+
+
+def _has_reasoning(turn: Turn) -> bool:
+    """`speech` lacks the reasoning blocks, but keeps a stray closing tag."""
+    return turn.text.count("</think>") > turn.speech.count("</think>")

@@ -7,11 +7,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt
 
-from verl_agentic import Episode, InfrastructureError, Task, Verifier
+from verl_agentic import Episode, InfrastructureError, Setup, Task, Verifier
+from verl_agentic_methods._shared.parameters import check_time_limit
 from verl_agentic_methods._shared.tasks import accepted_answers
 
 
@@ -23,16 +23,13 @@ class Math(Verifier):
 
     name = "math"
 
-    cpu_seconds: PositiveFloat = 5.0
-    """An answer that takes more CPU time than this to compare scores 0."""
-    processes: PositiveInt = 2
-    """The most comparisons that run at once in a rollout worker."""
+    time_limit: PositiveFloat = 5.0
+    """Seconds of CPU time for a comparison. An answer that takes longer scores 0."""
+    concurrency: PositiveInt = 2
+    """The most comparisons that run at once in a rollout worker, each in a process of its own."""
 
-    @model_validator(mode="after")
-    def _can_finish(self) -> Self:
-        if self.cpu_seconds >= self.timeout:
-            raise ValueError("`cpu_seconds` must be below `timeout`, or a slow answer would count as a failure")
-        return self
+    def check(self, setup: Setup) -> None:
+        check_time_limit(self.time_limit, self.timeout)
 
     async def verify(self, episode: Episode, task: Task) -> float:
         accepted = accepted_answers(task)
@@ -40,12 +37,12 @@ class Math(Verifier):
             return 0.0
         if episode.answer in accepted:
             return 1.0
-        request = json.dumps([episode.answer, accepted, self.cpu_seconds])
-        return await asyncio.wrap_future(_threads(self.processes).submit(_COMPARER.ask, request))
+        request = json.dumps([episode.answer, accepted, self.time_limit])
+        return await asyncio.wrap_future(_thread_pool(self.concurrency).submit(_COMPARER.ask, request))
 
 
 class _Comparer(threading.local):
-    """A process for each thread that asks. It ends with this one, when its input closes."""
+    """Keeps a math-verify process for each thread that asks. Each ends with ours, as its input then closes."""
 
     _process: subprocess.Popen[str] | None = None
 
@@ -66,4 +63,4 @@ class _Comparer(threading.local):
 
 
 _COMPARER = _Comparer()
-_threads = functools.cache(ThreadPoolExecutor)
+_thread_pool = functools.cache(ThreadPoolExecutor)

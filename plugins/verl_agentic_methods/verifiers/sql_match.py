@@ -10,7 +10,10 @@ from verl_agentic_methods._shared.tasks import accepted_answers
 from verl_agentic_methods._shared.text import unfenced
 from verl_agentic_methods.tools._sqlite import QueryError, ReadsDatabase, run_query
 
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|[()]|\border\s+by\b""", re.IGNORECASE | re.DOTALL)
+# Texts, quoted names and comments are matched only so that what is inside them is skipped.
+_TOKEN = re.compile(
+    r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/|[()]|\border\s+by\b""", re.IGNORECASE | re.DOTALL
+)
 
 
 class SqlMatch(ReadsDatabase, Verifier):
@@ -55,6 +58,7 @@ class SqlMatch(ReadsDatabase, Verifier):
 
 
 def _is_ordered(query: str) -> bool:
+    """Whether it has an ORDER BY outside all brackets."""
     depth = 0
     for token in _TOKEN.findall(query):
         depth += (token == "(") - (token == ")")

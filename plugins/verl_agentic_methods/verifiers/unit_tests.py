@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from verl_agentic import Episode, InputError, Setup, Task, Verifier
+from verl_agentic_methods._shared.parameters import check_time_limit
 from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods._shared.text import unfenced
 from verl_agentic_methods.sandbox import Interpreter, Sandboxed
@@ -23,6 +24,7 @@ class _Test:
     text: str
     """Python code, or the program's input."""
     output: str | None = None
+    """What the program must print. None if `text` is code."""
 
     async def passes(self, answer: str, interpreter: Interpreter) -> bool:
         function = "run_test" if self.output is None else "print_output"
@@ -38,7 +40,7 @@ class UnitTests(Sandboxed, Verifier):
 
     name = "unit_tests"
 
-    column: str | None = None
+    tests_column: str | None = None
     """The column that holds the tests, if they aren't the task's answer."""
     partial: bool = False
     """Scores the share of the listed tests that pass."""
@@ -50,12 +52,11 @@ class UnitTests(Sandboxed, Verifier):
     """Seconds, with the wait for its turn, after which it counts as failed and the episode is left out."""
 
     def check(self, setup: Setup) -> None:
-        if self.time_limit >= self.timeout:
-            raise ValueError("`timeout` must be above `time_limit`")
+        check_time_limit(self.time_limit, self.timeout)
         super().check(setup)
 
     async def verify(self, episode: Episode, task: Task) -> float:
-        tests = _read_tests(column(task, self.column) if self.column else task.answer, task)
+        tests = _read_tests(column(task, self.tests_column) if self.tests_column else task.answer, task)
         if not episode.answer:
             return 0.0
         async with self._slots:
@@ -100,10 +101,18 @@ def _read_tests(tests: Any, task: Task) -> list[_Test]:
 
 
 def _code_test(code: str) -> _Test:
+    """Refuses tests that every answer would pass."""
     try:
-        nodes = list(ast.walk(ast.parse(code)))
+        statements = ast.parse(code).body
     except (SyntaxError, ValueError) as error:
         raise InputError(f"its tests are not Python: {error}") from None
-    if not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in nodes):
-        raise InputError(f"its tests check nothing: {code[:80]!r}")
+    reached = [node for statement in statements if not _is_helper(statement) for node in ast.walk(statement)]
+    if not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in reached):
+        hint = " To have `check` called, give the task an `entry_point` column." if "def check(" in code else ""
+        raise InputError(f"its tests check nothing: {code[:80]!r}.{hint}")
     return _Test(code)
+
+
+def _is_helper(statement: ast.stmt) -> bool:
+    """Whether it defines a function that runs only if other code calls it."""
+    return isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) and not statement.name.startswith("test")

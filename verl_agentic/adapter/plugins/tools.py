@@ -19,11 +19,10 @@ class VerlTools(Tool):
 
     path: str
     """The file that `multi_turn.tool_config_path` names in verl."""
-    state: Literal["stateless", "replay", "never"] = "stateless"
-    """With `stateless`, each call gets a new instance, as in verl. Else one lasts the episode, which a fork replays or
-    cannot follow."""
-    exceptions: Literal["failure", "observation"] = "failure"
-    """Whether an exception in `execute` leaves the episode out, or is shown to the model as in verl."""
+    forking: Literal["stateless", "replay", "never"] = "stateless"
+    """With `stateless`, each call gets a new instance, as in verl. With `replay` or `never`, one lasts the episode."""
+    on_error: Literal["fail", "observe"] = "fail"
+    """If `execute` raises: leave the episode out as a failure, or show the model the error, as verl does."""
 
     _tools: dict[str, Any]
 
@@ -44,7 +43,7 @@ class VerlTools(Tool):
                     raise ValueError(f"{self.path}: tools.{index} needs `class_name` and `config: {{type: native}}`")
 
     def forks(self) -> Literal["stateless", "replay", "never"]:
-        return self.state
+        return self.forking
 
     async def setup(self) -> list[ToolSpec]:
         from verl.tools.tool_registry import initialize_tools_from_config
@@ -71,7 +70,7 @@ class _Instances(ToolSession):
         tool = self._plugin._tools[call.name]
         if missing := [name for name in tool.tool_schema.function.parameters.required if name not in call.arguments]:
             raise CallError(f"{call.name} needs the argument '{missing[0]}'")
-        if self._plugin.state != "stateless":
+        if self._plugin.forking != "stateless":
             if tool not in self._kept:
                 self._kept[tool] = await self._create(tool)
             return await self._execute(tool, self._kept[tool], call)
@@ -94,7 +93,7 @@ class _Instances(ToolSession):
         try:
             response, reward, _ = await tool.execute(instance, dict(call.arguments), agent_data=self._agent_data)
         except Exception as error:
-            if self._plugin.exceptions == "failure":
+            if self._plugin.on_error == "fail":
                 raise
             return Result(f"Error executing tool '{call.name}': {error}", "error")
         if response.image or response.video:

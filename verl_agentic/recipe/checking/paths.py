@@ -25,7 +25,7 @@ _FILE_KEYS = (
     "reward.custom_reward_function.path",
     "trainer.resume_from_path",
 )
-_PATH_NAME = re.compile(r"corpus|(\w+_)?(path|file)")
+_PATH_NAME = re.compile(r"(\w+_)?(path|file)")
 
 
 def absolute(path: str | Path) -> str:

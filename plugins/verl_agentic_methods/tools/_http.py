@@ -1,0 +1,34 @@
+"""Talking to a tool's server."""
+
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
+
+from verl_agentic import InfrastructureError
+
+ServerUrl = Annotated[str, StringConstraints(pattern=r"^https?://\S+$")]
+
+
+class JsonClient:
+    """Posts JSON to one address. Make it on the event loop that will use it."""
+
+    def __init__(self, url: str) -> None:
+        import aiohttp
+
+        self.url = url
+        # It has no limits of its own, as the tool's `concurrency` and `timeout` apply.
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+
+    async def post(self, request: Any) -> Any:
+        import aiohttp
+
+        try:
+            async with self._http.post(self.url, json=request, raise_for_status=True) as response:
+                return await response.json(content_type=None)
+        except aiohttp.ClientError as error:
+            raise InfrastructureError(f"the server at {self.url} failed: {error}") from error
+        except ValueError as error:
+            raise InfrastructureError(f"the server at {self.url} did not answer in JSON") from error
+
+    async def close(self) -> None:
+        await self._http.close()
