@@ -4,9 +4,7 @@ Under a hidden hint they follow the hint, and the current and the reference ones
 old is then still the right importance weight, but it no longer measures how far the policy has moved.
 """
 
-from collections.abc import Sequence
-
-from verl_agentic import Context, Episode, Group, InputError, Loss, Plugin, Setup
+from verl_agentic import Episode, Loss, Plugin, Setup
 
 HIDDEN_HINTS = "hidden_hints"
 """What a strategy `gives` if it trains episodes without a hint that they were sampled with."""
@@ -34,12 +32,3 @@ class AnchoredLoss(Loss):
                 f"it pulls the policy towards the old one, which sees the hints that the {hider} hides from training. "
                 "Use a clipped loss, such as ppo_clip"
             )
-
-    def annotate(self, groups: Sequence[Group], context: Context) -> None:
-        # Another package's strategy may hide hints without saying so.
-        for group in groups:
-            if any(episode.trained and has_hidden_hint(episode) for episode in group.episodes):
-                raise InputError(
-                    f"the {self} cannot train task {group.task.id}: it pulls the policy towards the old one, "
-                    "which saw a hidden hint. Use a clipped loss, such as ppo_clip"
-                )
