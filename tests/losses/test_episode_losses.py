@@ -134,3 +134,18 @@ def test_tasks_that_the_reference_never_solved_can_be_skipped(on, picked):
     context = Context(states={"astar_po": {"reference_rewards": {"a": [0, 0], "b": [0, 1]}}})
     tasks = AstarPoSelector(filter_incorrect=on).pick((group_of(name, []).task for name in "abc"), context)
     assert "".join(task.id for task in tasks) == picked
+
+
+@pytest.mark.parametrize("loss", [Rebel(), Exo(), AstarPo()], ids=str)
+def test_a_sub_agents_episode_which_no_verifier_scored_is_not_taken_for_a_failure(loss):
+    def value(group):
+        for episode in group.episodes:
+            episode.arrays["ref_logprobs"] = np.full(episode.action_tokens, -2.0)
+        AstarPoAdvantage().assign([group], Context())
+        loss.annotate([group], Context())
+        return Update().run(loss, [group])["the loss"]
+
+    with_helper = group_of("a", [1, 0.5, 0])
+    with_helper.episodes[2].counted = False
+    assert value(with_helper) == approx(value(group_of("a", [1, 0.5])))
+    assert not with_helper.episodes[2].advantages.any()

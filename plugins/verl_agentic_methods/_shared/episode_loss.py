@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from verl_agentic import Loss, LossBatch, Need
+from verl_agentic import Context, Group, Loss, LossBatch, Need
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+UNCOUNTED = "uncounted"
 
 
 def episode_sums(batch: LossBatch, per_row: Tensor) -> Tensor:
@@ -57,12 +59,16 @@ class EpisodeLoss(Loss):
     def needs(self) -> set[str]:
         return {self.against, Need.CURRENT_LOGPROBS}
 
+    def left_out(self, batch: LossBatch) -> Tensor:
+        """Marks the rows whose episodes the objective doesn't see: those that have tokens, of which none is trained."""
+        return batch["actions"].any(-1) & (batch["episode_tokens"] == 0)
+
     def prepare(self, batch: LossBatch) -> dict[str, Tensor]:
         import torch
 
         episode, tokens = batch["episode"], batch.mask.sum(-1)
-        untrained = batch["actions"].any(-1) & (batch["episode_tokens"] == 0)
-        row_of = {index: row for row, index in enumerate(episode.tolist()) if not untrained[row]}
+        left_out = self.left_out(batch)
+        row_of = {index: row for row, index in enumerate(episode.tolist()) if not left_out[row]}
         rows = torch.tensor(list(row_of.values()), dtype=torch.long)
         log_ratios = episode_sums(batch, batch.row_sum(batch.logprobs - batch[self.against]).double()).detach()
         with torch.enable_grad():
@@ -75,3 +81,16 @@ class EpisodeLoss(Loss):
     def compute(self, batch: LossBatch) -> Tensor:
         change = batch.row_sum(batch.logprobs - batch.logprobs.detach())  # 0 in value, but not in gradient.
         return (batch["share"] + batch["slope"] * change).sum()
+
+
+class RewardLoss(EpisodeLoss):
+    """An `EpisodeLoss` that reads rewards. It leaves out uncounted episodes, such as a sub-agent's, which have none."""
+
+    def annotate(self, groups: Sequence[Group], context: Context) -> None:
+        for group in groups:
+            for episode in group.episodes:
+                episode.arrays[UNCOUNTED] = float(not episode.counted)
+
+    def left_out(self, batch: LossBatch) -> Tensor:
+        untrained = super().left_out(batch)
+        return untrained | batch[UNCOUNTED].bool() if UNCOUNTED in batch else untrained  # Vector files lack it.

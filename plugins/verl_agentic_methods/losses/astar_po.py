@@ -21,7 +21,7 @@ from verl_agentic import (
     Task,
     Tree,
 )
-from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.episode_loss import Episodes, RewardLoss
 from verl_agentic_methods._shared.tasks import list_column
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ REFERENCE_REWARDS = "reference_rewards"
 """A task's column with its samples. Those of the tasks that lack it are under this key of the state, by task id."""
 
 
-class AstarPo(EpisodeLoss):
+class AstarPo(RewardLoss):
     """Regresses an episode's log-ratio to the reference on its reward minus the task's optimal value, `v_star`."""
 
     name = "astar_po"
@@ -74,6 +74,7 @@ class AstarPoAdvantage(Advantage):
             v_star = self._optimal_value(_rewards(group) if samples is None else samples)
             for episode in group.episodes:
                 episode.arrays["v_star"] = v_star
+            for episode in group.counted:
                 episode.advantages = episode.total_reward - v_star
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:

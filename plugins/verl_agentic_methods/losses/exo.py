@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import PositiveFloat
 
 from verl_agentic import Need, Setup
-from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.episode_loss import Episodes, RewardLoss
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,7 +15,7 @@ REJECTED_LOGPROB = -10.0
 """What the authors put in place of log 0, for the worse episode of a pair."""
 
 
-class Exo(EpisodeLoss):
+class Exo(RewardLoss):
     """The reverse KL between two distributions over a group: by log-ratio to the reference, and by reward.
 
     It reads rewards, not advantages. The paper trains on fixed answers, and its guarantee doesn't cover sampled ones.
