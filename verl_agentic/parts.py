@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.base import Plugin
@@ -57,6 +58,8 @@ class Parts:
 
 def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin:
     """Builds the plugin that a recipe chose at `key`, with those that it wraps."""
+    if isinstance(choice, str):
+        choice = {"name": choice}
     if not isinstance(choice, Mapping) or not isinstance(choice.get("name"), str):
         raise InputError(f"{key}: expected a {kind} as {{name: NAME, ...}}, got {choice!r}")
     try:
@@ -66,13 +69,13 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
     parameters = {name: value for name, value in choice.items() if name != "name"}
     for name, value in parameters.items():
         if not (field := plugin.model_fields.get(name)):
-            hint = nearest(name, plugin.model_fields)
+            hint = nearest(str(name), plugin.model_fields)
             raise InputError(f"{key}.{name}: the {kind} '{plugin.name}' has no such parameter. {hint}")
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Plugin):
+        if inner_kind := wrapped_kind(field):
             default = field.get_default(call_default_factory=True)
             if isinstance(value, Mapping) and "name" not in value and isinstance(default, Plugin):
                 value = {"name": default.name, **default.model_dump(exclude_unset=True), **value}
-            parameters[name] = build_plugin(registry, field.annotation.kind, value, f"{key}.{name}")
+            parameters[name] = build_plugin(registry, inner_kind, value, f"{key}.{name}")
     if unwritten := sorted(plugin.__abstractmethods__):
         raise InputError(f"{key}: the {kind} '{plugin.name}' must define {', '.join(unwritten)}")
     try:
@@ -87,7 +90,14 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
     return built
 
 
+def wrapped_kind(field: FieldInfo) -> str | None:
+    """The kind of plugin that a parameter takes, if it takes one."""
+    annotation = field.annotation
+    return annotation.kind if isinstance(annotation, type) and issubclass(annotation, Plugin) else None
+
+
 def describe_errors(error: ValidationError, key: str) -> str:
+    """pydantic's errors, a line each, under their full keys."""
     lines = []
     for item in error.errors():
         got = "" if item["type"] in ("missing", "value_error") else f", got {item['input']!r}"

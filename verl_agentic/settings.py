@@ -1,6 +1,6 @@
 """The `agentic` section of a recipe, as plain data that can travel to any worker."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -11,7 +11,7 @@ Choice = dict[str, Any]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class EnvironmentKeys(Section):
@@ -22,13 +22,17 @@ class EnvironmentKeys(Section):
     columns: Columns = Field(default_factory=Columns)
     """Which columns of the task files hold what, if their names are unusual."""
     tools: list[Choice] = []
+    """What the model can call."""
     tool_manager: Choice = {"name": "template"}
+    """How calls are written, parsed and limited."""
     agent: Choice = {"name": "react"}
+    """What the model sees each turn."""
     rewards: list[Choice] = []
     """Verifiers, then shapers. The first verifier's score is the accuracy."""
     history: Literal["append", "rerender"] = "append"
     """`rerender` applies the chat template afresh each turn, and starts a new row where that changes the past."""
     max_turns: PositiveInt = 8
+    """The most turns in an episode."""
     max_turn_tokens: PositiveInt | None = None
     """The most tokens sampled in one turn. `data.max_response_length` bounds a whole row."""
 
@@ -55,17 +59,22 @@ class ValidationSettings(Section):
 
 
 class Settings(EnvironmentKeys):
-    run_dir: str = "runs/default"
-    """The run folder. A run resumes if this has a checkpoint."""
+    run_dir: str = Field("runs/default", min_length=1)
+    """The run folder, by default `runs/RECIPE`. A run resumes if this has a checkpoint."""
     seed: NonNegativeInt = 0
+    """Seeds the order of tasks, sampling and the plugins."""
     plugins: list[str] = []
     """Python files whose plugin classes can be chosen by name."""
     environments: dict[str, EnvironmentSettings] = {}
     """Several environments by name, in place of `data.train_files` and `data.val_files`."""
     selectors: list[Choice] = []
+    """Which tasks are rolled out, and which groups are trained."""
     strategy: Choice = {"name": "flat"}
+    """How a task's tree grows."""
     guides: list[Choice] = []
+    """What is added to an episode's start."""
     signals: list[Choice] = []
+    """Numbers that need a model, for rewards and advantages to read."""
     shapers: list[Choice] = []
     """Shapers for every environment, after its own rewards. A `method=` file puts its own here."""
     advantage: Choice | list[Choice] = {"name": "grpo"}
@@ -83,3 +92,14 @@ class Settings(EnvironmentKeys):
     """Whether to skip rows and passes that cannot change the gradient."""
     deterministic: bool = False
     """Makes a CPU run repeat bit for bit, also across a resume, at a cost in speed."""
+
+
+PLUGIN_KEYS = {
+    name for name, field in Settings.model_fields.items() if Choice in (field.annotation, *get_args(field.annotation))
+}
+"""The keys that choose one plugin, or a list of them."""
+
+
+def kind_at(key: str) -> str:
+    """The kind of plugin that one of `PLUGIN_KEYS` chooses."""
+    return {"shapers": "reward", "loss": "loss"}.get(key, key.removesuffix("s"))

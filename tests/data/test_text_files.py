@@ -23,7 +23,6 @@ def pairs(tasks):
 SAVED = {
     **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")},
     "utf-32": lambda text: text.encode("utf-32"),
-    "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "decomposed": lambda text: unicodedata.normalize("NFD", text),
@@ -69,9 +68,8 @@ def test_a_json_files_layout_changes_nothing(read, name, text):
     assert pairs(read(name, text)) == PAIRS
 
 
-def test_what_is_skipped_or_guessed_is_reported(read, caplog):
-    read("t.csv", ("My tasks\n" + CSV + HEADER).encode("cp1252"))
-    assert "read as Windows-1252" in caplog.text
+def test_what_is_skipped_is_reported(read, caplog):
+    read("t.csv", "My tasks\n" + CSV + HEADER)
     assert "skipped 1 line(s) above the header on line 2" in caplog.text
     assert "line 6: skipped a repeat of the header" in caplog.text
 
@@ -109,6 +107,8 @@ REFUSED = [
     ("t.csv", HEADER, "holds no tasks"),
     ("t.csv", "", "holds no tasks"),
     ("t.csv", (HEADER + "Почему,1\n").encode("cp1251"), "line 2: byte 0xcf is not valid UTF-8"),
+    ("t.csv", (HEADER + "Łódź?,1\n").encode("cp1250"), "line 2: byte 0xa3 .*CSV UTF-8"),
+    ("t.csv", HEADER.encode("utf-8-sig") + b"\xe9,1\n", "line 2: byte 0xe9"),
     ("t.csv", CSV.encode() + b"caf\xe9,1\n", "line 5: byte 0xe9"),
     ("t.csv", CSV + "a\0,1\n", "line 5: a NUL byte"),
     ("t.jsonl", JSONL + '{"question": "cut', "line 3: invalid JSON"),

@@ -10,6 +10,7 @@ from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.load import load_recipe
 
 PLUGINS = """
+from pathlib import Path
 from pydantic import FilePath
 from verl_agentic import Advantage, Need, Selector, ToolSession, Shaper, Strategy, Tool, Verifier
 from verl_agentic_methods.basic.flat import Flat
@@ -41,6 +42,7 @@ class Game(Tool):
 class Roots(Strategy):
     name = "roots"
     initial: int = 2
+    notes: list[Path] = []
     def needs(self): return {Need.FORKS}
     def check(self, setup):
         if self.initial > setup.group_size:

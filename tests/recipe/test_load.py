@@ -79,3 +79,15 @@ def test_the_saved_recipe_loads_to_the_same_and_its_derived_keys_follow_override
     assert moved.trainer.default_local_dir == str(Path.cwd() / "b/checkpoints")
     assert (moved.actor_rollout_ref.actor.ppo_mini_batch_size, moved.critic.enable) == (6, False)
     assert moved.actor_rollout_ref.rollout.name == "vllm"
+
+
+def test_a_wrapped_plugin_may_be_a_bare_name(project):
+    assert project.load(agentic={"strategy": {"name": "wrapper", "inner": "flat"}}).parts.strategy.inner.name == "flat"
+
+
+def test_paths_are_found_beside_the_recipe_in_lists_in_wrapped_plugins_and_for_validation(project):
+    keys = {"initial": 1, "notes": ["test.jsonl", "unwritten.txt"]}
+    agentic = {"strategy": {"name": "wrapper", "inner": keys}, "validation": {"strategy": {"name": "roots", **keys}}}
+    parts = project.load(agentic=agentic).parts
+    expected = [project.folder / "test.jsonl", Path("unwritten.txt")]
+    assert parts.strategy.inner.notes == parts.validation_strategy.notes == expected

@@ -11,7 +11,8 @@ from verl_agentic.recipe.checking.keys import read_settings
 from verl_agentic.recipe.checking.refusals import IGNORED_BY, REFUSED, refuse_unused_keys
 from verl_agentic.recipe.composing.compose import base_config
 from verl_agentic.recipe.nested import ABSENT, is_under, leaves, lookup
-from verl_agentic.recipe.overlap import ACTOR, DERIVED, ROLLOUT, derive_plugins
+from verl_agentic.recipe.overlap import DERIVED, derive_plugins
+from verl_agentic.recipe.verl_config import ACTOR, ROLLOUT
 from verl_agentic.settings import Settings
 
 DOCS = (Path(__file__).parents[2] / "docs/recipes.md").read_text()

@@ -17,7 +17,8 @@ Role = Literal["prompt", "answer", "id"]
 
 GROUND_TRUTH = "reward_model.ground_truth"
 
-# The first rank that a file has is used. Names of one rank are equally likely, so a row's must agree.
+# The first rank that a file has is used. Names of one rank are equally likely, so a row that has two
+# of them must have the same value in both.
 USUAL_NAMES: dict[Role, list[list[str]]] = {
     "prompt": [["prompt"], ["messages"], ["question", "problem", "query"], ["instruction", "input"]],
     "answer": [

@@ -6,7 +6,7 @@ from typing import Any
 
 from verl_agentic.data.columns import fold
 from verl_agentic.data.embedded import parse
-from verl_agentic.data.row import NO_MEDIA, RowError, plain
+from verl_agentic.data.row import NO_MEDIA, RowError, as_json
 from verl_agentic.episode import Message
 from verl_agentic.errors import nearest
 
@@ -22,7 +22,7 @@ def as_messages(prompt: Any) -> list[Message]:
             return [{"role": "user", "content": prompt}]
         if (parsed := parse(prompt)) is None:
             raise RowError("the prompt starts like a list of messages, but is not valid JSON.")
-        prompt = plain({"prompt": parsed})["prompt"]
+        prompt = as_json({"prompt": parsed})["prompt"]
     if not isinstance(prompt, list) or not prompt:
         raise RowError(f"the prompt must be text or a list of messages, not {prompt!r:.60}.")
     messages = [_message(message, number) for number, message in enumerate(prompt, 1)]

@@ -22,7 +22,7 @@ from verl_agentic.data.embedded import as_object
 from verl_agentic.data.files import suffix, task_files
 from verl_agentic.data.json_rows import json_rows
 from verl_agentic.data.prompts import as_messages, refuse_media
-from verl_agentic.data.row import Row, RowError, plain
+from verl_agentic.data.row import Row, RowError, as_json
 from verl_agentic.data.table_rows import table_rows
 from verl_agentic.data.text import read_text
 from verl_agentic.episode import Task
@@ -75,7 +75,7 @@ def _rows(path: Path, columns: Columns) -> Iterator[Row]:
 def _checked(row: Row) -> Row:
     with row.place.blamed():
         refuse_media(row.values)
-        return Row(row.place, plain(_open_verl_objects(row.values)))
+        return Row(row.place, as_json(_open_verl_objects(row.values)))
 
 
 def _open_verl_objects(values: dict[str, Any], *, nested: bool = False) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class Row:
     values: dict[str, Any]
 
 
-def plain(values: dict[str, Any]) -> dict[str, Any]:
+def as_json(values: dict[str, Any]) -> dict[str, Any]:
     """The row as JSON could hold it, within the limits. NaN is how pandas writes a missing value, so it is None."""
     size = 0
 

@@ -36,7 +36,7 @@ class _Record:
 
 def table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
-    delimiters = _DELIMITERS if ".tsv" not in path.name.lower() else "\t" + _DELIMITERS
+    delimiters = "\t" + _DELIMITERS if ".tsv" in path.name.lower() else _DELIMITERS  # The first wins a tie.
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         delimiters, text = declared[1], text[declared.end() :]
     delimiter, header = _find_header(text, path, delimiters, columns)
@@ -135,4 +135,5 @@ def _value(cell: str, *, is_answer: bool) -> Any:
         return protected[1]
     if is_answer and cell in _EXCEL_ERRORS:
         raise RowError(f'the answer is the spreadsheet error {cell}. If that is meant, write it as ="{cell}".')
-    return (is_answer and as_texts(cell)) or cell
+    accepted = as_texts(cell) if is_answer else None
+    return accepted or cell

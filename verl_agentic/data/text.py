@@ -1,8 +1,7 @@
-"""A text file's characters, whichever way it was saved."""
+"""A text file's characters, without the marks that editors and systems leave in it."""
 
-import codecs
 import gzip
-import logging
+import json
 import re
 import unicodedata
 import zlib
@@ -11,15 +10,6 @@ from pathlib import Path
 from verl_agentic.data.row import Place
 from verl_agentic.errors import InputError
 
-logger = logging.getLogger(__name__)
-
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
 _CODE_FENCE = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 _ESCAPE = re.compile(r"(\\u[0-9a-fA-F]{4}|\\[a-z])")
@@ -50,28 +40,10 @@ def _compose(text: str) -> str:
 
 
 def _decode(content: bytes, path: Path) -> str:
-    encoding = _unicode_encoding(content)
+    """UTF-8, UTF-16 or UTF-32. An older code page cannot be told from its neighbours, so none is guessed."""
     try:
-        return content.decode(encoding)
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        if encoding == "utf-8" and _looks_western(content):
-            logger.warning("%s is not UTF-8, so it was read as Windows-1252.", path)
-            return content.decode("cp1252")
-        place = Place(path, line=content.count(b"\n", 0, error.start) + 1)
-        cause = f"byte 0x{content[error.start]:02x} is not valid {encoding.upper()}. Save the file as UTF-8."
-        raise place.error(cause) from None
-
-
-def _unicode_encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    if b"\0" in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
-def _looks_western(content: bytes) -> bool:
-    """Windows-1252 has an accent here and there. Other scripts have runs of high bytes, and damaged UTF-8 has UTF-8."""
-    undefined_or_run = re.search(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}", content)
-    return not undefined_or_run and content.decode("utf-8", errors="ignore").isascii()
+        place = Place(path, line=error.object.count(b"\n", 0, error.start) + 1)
+        cause = f"byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}."
+        raise place.error(f'{cause} Save the file as UTF-8, which Excel calls "CSV UTF-8".') from None

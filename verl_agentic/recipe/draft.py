@@ -13,7 +13,6 @@ from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.composing.layers import explain
 from verl_agentic.recipe.nested import ABSENT, Nested, is_under, literal, lookup
 
 _LINK = re.compile(r"\$\{(\w[\w.]*)\}")
@@ -46,7 +45,7 @@ class Draft:
         value = lookup(self.composed, key)
         if value is not ABSENT and not any(mark in repr(value) for mark in ("${", "???")):
             return copy.deepcopy(value)  # OmegaConf is slow, and most mistakes are found without it.
-        if value == lookup(self.base, key) and (link := _LINK.fullmatch(str(value))):
+        if value == lookup(self.base, key) and (link := _LINK.fullmatch(str(value))):  # A default that names a key.
             return self[link[1]]
         with _explained():
             value = OmegaConf.select(self._live, key, throw_on_missing=True)
@@ -56,7 +55,7 @@ class Draft:
         """The keys that are interpolated from this one follow it."""
         section, _, name = key.rpartition(".")
         (lookup(self.composed, section) if section else self.composed)[name] = literal(value)
-        if "_live" in vars(self):
+        if "_live" in vars(self):  # Only if it has been built.
             OmegaConf.update(self._live, key, literal(value), merge=False)
 
     def is_set(self, key: str) -> bool:
@@ -67,6 +66,7 @@ class Draft:
         return [key for key in self.origins if is_under(key, section) and self[key] != lookup(self.base, key)]
 
     def error(self, key: str, cause: str) -> InputError:
+        """An error that names the key, and the file that set it."""
         latest = reversed(list(self.origins.items()))
         origin = next((origin for other, origin in latest if is_under(other, key)), Origin())
         return InputError(f"{key}: {cause}" + (f" (in {origin.file})" if origin.file else ""))
@@ -84,6 +84,7 @@ class Draft:
 
     @cached_property
     def _live(self) -> DictConfig:
+        """The same keys in OmegaConf, which follows interpolations."""
         with _explained():
             return OmegaConf.create(self.composed)
 
@@ -103,3 +104,9 @@ def _explained() -> Iterator[None]:
         yield
     except OmegaConfBaseException as error:
         raise InputError(explain(error)) from None
+
+
+def explain(error: OmegaConfBaseException) -> str:
+    """OmegaConf's error in one line. It is nearly always about an interpolation."""
+    cause = str(error).partition("\n")[0]
+    return f"{error.full_key}: {cause}. For a literal ${{, write \\${{"

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
+from verl_agentic.parts import wrapped_kind
 from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.learning_kinds import Shaper
@@ -13,10 +14,9 @@ from verl_agentic.plugin.registry import KINDS, Entry, Registry
 from verl_agentic.recipe.checking.keys import allowed_types, declared_fields, is_free_form
 from verl_agentic.recipe.composing.compose import base_config
 from verl_agentic.recipe.composing.layers import BUNDLED, GROUPS, Shelf
-from verl_agentic.recipe.composing.merge import PLUGIN_KEYS, kind_at
 from verl_agentic.recipe.nested import ABSENT, Nested, is_interpolation
 from verl_agentic.recipe.verl_config import stock_config
-from verl_agentic.settings import EnvironmentSettings, Section, Settings, ValidationSettings
+from verl_agentic.settings import PLUGIN_KEYS, EnvironmentSettings, Section, Settings, ValidationSettings, kind_at
 from verl_agentic.side_models.model import SideModel
 
 Schema = dict[str, Any]
@@ -28,9 +28,9 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 def recipe_schema(registry: Registry) -> Schema:
     shelf = Shelf([BUNDLED, *registry.recipe_folders])
     definitions: Schema = {}
-    for kind in (*KINDS, "shaper"):
-        entries = [e for e in registry if e.plugin.kind == kind or (kind == "shaper" and issubclass(e.plugin, Shaper))]
-        definitions[kind] = _choice(entries, definitions)
+    for kind in KINDS:
+        definitions[kind] = _choice([entry for entry in registry if entry.plugin.kind == kind], definitions)
+    definitions["shaper"] = _choice([entry for entry in registry if issubclass(entry.plugin, Shaper)], definitions)
     bases = [base_config(backend) for backend in shelf.names("backend")]
     verl = _verl_section("", [stock_config(base["model_engine"]) for base in bases], bases)
     header = {
@@ -110,11 +110,8 @@ def _model(model: type[BaseModel], definitions: Schema) -> Schema:
     schema = model.model_json_schema(ref_template=f"#/definitions/{prefix}{{model}}", schema_generator=_Generator)
     definitions |= {prefix + name: inner for name, inner in schema.pop("$defs", {}).items()}
     for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Plugin):
-            schema["properties"][name] = {
-                "description": field.description or "",
-                "anyOf": [_reference(field.annotation.kind)],
-            }
+        if kind := wrapped_kind(field):
+            schema["properties"][name] = {"description": field.description or "", "anyOf": [_reference(kind)]}
     return schema
 
 

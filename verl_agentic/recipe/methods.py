@@ -7,9 +7,10 @@ from typing import Any
 
 from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.registry import KINDS, Registry
-from verl_agentic.recipe.checking.ranges import as_list
 from verl_agentic.recipe.composing.layers import Shelf
-from verl_agentic.recipe.composing.merge import PLUGIN_KEYS, kind_at, merge
+from verl_agentic.recipe.composing.merge import merge
+from verl_agentic.recipe.nested import as_list
+from verl_agentic.settings import PLUGIN_KEYS, kind_at
 
 
 @dataclass(frozen=True)

@@ -45,3 +45,8 @@ def literal(value: Any) -> Any:
 
 def is_interpolation(value: Any) -> bool:
     return isinstance(value, str) and "${" in value
+
+
+def as_list(value: Any) -> list[Any]:
+    """For keys that take one value, a list or null."""
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -7,10 +7,8 @@ from typing import Any
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.draft import Draft, Origin
+from verl_agentic.recipe.verl_config import ACTOR, ROLLOUT
 from verl_agentic.settings import Choice, Settings
-
-ACTOR = "actor_rollout_ref.actor"
-ROLLOUT = "actor_rollout_ref.rollout"
 
 _ESTIMATOR = "algorithm.adv_estimator"
 _LOSS_MODE = f"{ACTOR}.policy_loss.loss_mode"
@@ -41,6 +39,7 @@ PART_KEYS = {
 """The parts that a method replaces whole, and verl's keys for each."""
 
 DERIVED = (*PART_KEYS["agentic.advantage"], *_LOSS_KEYS, _FILTER, _TURNS, _TOOLS, _REWARD)
+"""Every key and section of verl's that is turned into a plugin's setting."""
 
 
 def derive_plugins(draft: Draft, settings: Settings, registry: Registry) -> None:
@@ -101,11 +100,13 @@ class _Derivation:
         return chosen if isinstance(chosen, dict) else next(iter(chosen), {})
 
     def _choose(self, key: str, kind: str, name: str) -> None:
+        """Puts the plugin that verl's `key` stands for in place of the default one, or of a method's."""
         choice = self._first(kind)
         if choice.get("name") == name:
             return
-        typed = self.draft.origins.get(f"agentic.{kind}.name") == Origin()
-        if (typed or choice != Settings.model_fields[kind].default) and not self._gives_way(key, kind, "name"):
+        on_command_line = self.draft.origins.get(f"agentic.{kind}.name") == Origin()
+        is_chosen = on_command_line or choice != Settings.model_fields[kind].default
+        if is_chosen and not self._gives_way(key, kind, "name"):
             raise self._conflict(key, f"agentic.{kind}", choice.get("name"))
         self._require(key, kind, name)
         choice.clear()
@@ -138,7 +139,7 @@ class _Derivation:
             choices.insert(0, choice)
 
     def _require(self, key: str, kind: str, name: str) -> Mapping[str, Any]:
-        """The plugin's parameters."""
+        """The plugin's parameters. If it isn't registered, the error blames `key`."""
         try:
             return self.registry.find(kind, name).model_fields
         except InputError as error:

@@ -9,6 +9,10 @@ from omegaconf import OmegaConf
 from verl_agentic.installed_verl import verl_folder
 from verl_agentic.recipe.nested import Nested
 
+ACTOR = "actor_rollout_ref.actor"
+MODEL = "actor_rollout_ref.model"
+ROLLOUT = "actor_rollout_ref.rollout"
+
 Types = frozenset[type]
 """The types that a key may have. Empty if any will do."""
 
@@ -40,6 +44,7 @@ def dataclass_fields(name: str) -> dict[str, Types]:
 
 @cache
 def _classes() -> dict[str, ast.ClassDef]:
+    """They are read from the source, as importing verl takes many seconds."""
     patterns = ("workers/config/*.py", "trainer/config/*.py", "utils/profiler/config.py")
     modules = [ast.parse(file.read_bytes()) for pattern in patterns for file in sorted(verl_folder().glob(pattern))]
     return {node.name: node for module in modules for node in module.body if isinstance(node, ast.ClassDef)}

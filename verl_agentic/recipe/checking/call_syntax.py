@@ -24,13 +24,13 @@ def check_call_syntax(config: DictConfig, parts: Parts, load_chat: Callable[[Dic
         if not manager.uses_template:
             continue
         template = model.custom_chat_template or chat_template(model.tokenizer_path or model.path)
-        doubted = template and _objection(manager, _roughly(template)) and tokenizer_file(config)
-        if doubted and (objection := _objection(manager, load_chat(config).render_call)):
+        doubted = template and _objection(manager, _roughly(template))
+        if doubted and tokenizer_file(config) and (objection := _objection(manager, load_chat(config).render_call)):
             raise InputError(f"agentic.tool_manager: {objection}")
 
 
 def _objection(manager: ToolManager, write_call: Callable[[Call], str]) -> Exception | None:
-    """One that it raises without having had a call written is to the stand-in tool, and doesn't count."""
+    """Why the manager cannot read the calls, if so. An error before any call was written is about the stand-in tool."""
     written: list[Call] = []
 
     def write(call: Call) -> str:

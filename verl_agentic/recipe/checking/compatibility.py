@@ -10,7 +10,7 @@ from verl_agentic.plugin.base import Need, Plugin, Setup
 from verl_agentic.recipe.checking.engines import check_engine
 from verl_agentic.recipe.checking.servers import check_server
 from verl_agentic.recipe.draft import Draft
-from verl_agentic.recipe.overlap import ROLLOUT
+from verl_agentic.recipe.verl_config import ROLLOUT
 from verl_agentic.settings import Settings
 
 logger = logging.getLogger("verl_agentic")
@@ -24,8 +24,8 @@ def check_parts(draft: Draft, parts: Parts) -> None:
         keyed = list(_keyed(parts, environment, section))
         plugins = [inner for _, plugin in keyed for inner in plugin.walk()]
         validates = bool(environment.settings.val_files) and draft["trainer.test_freq"] > 0
-        sizes = draft[f"{ROLLOUT}.n"], draft["data.train_batch_size"], environment.settings.max_turns
-        training = Setup(*sizes, plugins, validates=validates)
+        group_size, batch_size = draft[f"{ROLLOUT}.n"], draft["data.train_batch_size"]
+        training = Setup(group_size, batch_size, environment.settings.max_turns, plugins, validates=validates)
         held_out = replace(training, group_size=draft[f"{ROLLOUT}.val_kwargs.n"])
         given = {*Need, *(name for plugin in plugins for name in plugin.gives())}
         for key, plugin in keyed:
@@ -35,7 +35,7 @@ def check_parts(draft: Draft, parts: Parts) -> None:
                     _check_needs(inner, given, environment)
                     check_server(draft, inner)
                     check_engine(draft, inner)
-                    if inner is plugin:
+                    if inner is plugin:  # A wrapper checks what it wraps, with the sizes that it will give it.
                         plugin.check(setup)
                 except (ValueError, InputError) as error:
                     raise InputError(f"{key}: the {inner} cannot run: {error}") from None

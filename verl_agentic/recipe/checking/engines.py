@@ -2,7 +2,7 @@
 
 from verl_agentic.plugin.base import Need, Plugin
 from verl_agentic.recipe.draft import Draft
-from verl_agentic.recipe.overlap import ACTOR
+from verl_agentic.recipe.verl_config import ACTOR, MODEL
 
 _WHOLE_LOGITS = "it reads the policy's probabilities of other tokens than the sampled ones"
 
@@ -13,7 +13,7 @@ def check_engine(draft: Draft, plugin: Plugin) -> None:
         return
     if draft.backend == "megatron":
         raise ValueError(f"{_WHOLE_LOGITS}, and Megatron's engine splits those among ranks. Use backend=fsdp")
-    for key in ("actor_rollout_ref.model.use_fused_kernels", f"{ACTOR}.use_fused_kernels"):
+    for key in (f"{MODEL}.use_fused_kernels", f"{ACTOR}.use_fused_kernels"):
         if draft[key]:
             raise ValueError(f"{_WHOLE_LOGITS}, which are never computed with {key}")
     for key in (f"{ACTOR}.ulysses_sequence_parallel_size", f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"):

@@ -83,6 +83,7 @@ def _check_section(draft: Draft, values: Nested, stock: Nested, section: str) ->
 
 
 def _check_addition(draft: Draft, key: str, known: set[str], is_dataclass: bool) -> None:
+    """A key that verl lacks must be added with `+`, to a section that can take it, and not look like a typo."""
     other = "fsdp" if draft.backend == "megatron" else "megatron"
     origins = [origin for leaf, origin in draft.origins.items() if is_under(leaf, key)]
     is_typo = get_close_matches(key.rpartition(".")[2], known, cutoff=0.9)
@@ -90,7 +91,8 @@ def _check_addition(draft: Draft, key: str, known: set[str], is_dataclass: bool)
         return
     if is_dataclass and lookup(base_config(other), key) is not ABSENT:
         raise draft.error(key, f"the {draft.backend} backend ignores it. It is a key of backend={other}")
-    known |= set() if "." in key else {"agentic", *GROUPS}
+    if "." not in key:
+        known |= {"agentic", *GROUPS}
     raise draft.error(key, f"no such key. {_hint(draft, key, known)}")
 
 
@@ -123,15 +125,15 @@ def allowed_types(key: str, default: Any, declared: Types | None) -> set[type]:
         return _TYPES[key]
     if isinstance(default, dict):
         return {dict, *(declared or ())}
-    shown = set() if default is ABSENT or is_interpolation(default) else {type(default)}
+    of_default = set() if default is ABSENT or is_interpolation(default) else {type(default)}
     if declared is None:
-        return shown - {_NULL}
-    return {*declared, *shown} if declared else set()
+        return of_default - {_NULL}
+    return {*declared, *of_default} if declared else set()
 
 
 def _check_type(draft: Draft, key: str, value: Any, allowed: set[type], default: Any) -> None:
     if float in allowed:
-        allowed = allowed - {int}
+        allowed = allowed - {int}  # The message then says only "a number".
     if allowed and type(value) not in allowed and not (type(value) is int and float in allowed):
         expected = " or ".join(word for kind, word in _WORDS.items() if kind in allowed)
         raise draft.error(key, f"expected {expected}, got {value!r}")

@@ -10,8 +10,8 @@ from omegaconf import DictConfig
 from verl_agentic.errors import InputError
 from verl_agentic.parts import Parts
 from verl_agentic.recipe.checking.paths import find, missing
-from verl_agentic.recipe.checking.refusals import MODEL
 from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.verl_config import MODEL
 from verl_agentic.rollout.toolbox import NO_TOOL_TEMPLATE
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")

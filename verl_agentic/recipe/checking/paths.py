@@ -3,25 +3,24 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from pydantic.fields import FieldInfo
 from pydantic.types import PathType
 
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.checking.ranges import as_list
-from verl_agentic.recipe.composing.merge import PLUGIN_KEYS, kind_at
+from verl_agentic.recipe.checking.parameters import given_parameters
 from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.verl_config import MODEL, ROLLOUT
 from verl_agentic.settings import Settings
 
 _FILE_KEYS = (
     "data.train_files",
     "data.val_files",
-    "actor_rollout_ref.rollout.multi_turn.tool_config_path",
-    "actor_rollout_ref.model.lora_adapter_path",
+    f"{ROLLOUT}.multi_turn.tool_config_path",
+    f"{MODEL}.lora_adapter_path",
     "reward.custom_reward_function.path",
     "trainer.resume_from_path",
 )
@@ -34,8 +33,7 @@ def absolute(path: str | Path) -> str:
 
 def find(draft: Draft, key: str, path: str) -> str | None:
     """The file, folder or pattern in the working directory, or else beside the recipe."""
-    places = (absolute(folder / Path(path).expanduser()) for folder in draft.folders(key))
-    return next((place for place in places if Path(place).exists() or glob.glob(place)), None)  # noqa: PTH207
+    return next((place for place in _places(draft, key, path) if Path(place).exists() or glob.glob(place)), None)  # noqa: PTH207
 
 
 def locate(draft: Draft, key: str, paths: Any) -> Any:
@@ -50,14 +48,23 @@ def locate(draft: Draft, key: str, paths: Any) -> Any:
 
 
 def missing(draft: Draft, key: str, path: str, what: str) -> InputError:
-    places = dict.fromkeys(Path(absolute(folder / Path(path).expanduser())) for folder in draft.folders(key))
-    # Of the first name that is missing on the way to each place, the one that is furthest along.
-    gaps = [next(part for part in (place, *place.parents) if part.parent.is_dir()) for place in places]
-    name = min(zip(places, gaps, strict=True), key=lambda pair: len(pair[0].parts) - len(pair[1].parts))[1].name
-    known = {entry.name for gap in gaps if gap.name == name for entry in gap.parent.glob("*")}
-    hint = nearest(name, known)
-    looked = "" if Path(path).expanduser().is_absolute() else f" Looked for {' and '.join(map(str, places))}."
-    return draft.error(key, f"no such {what}: {path}.{looked}{'' if hint.startswith('Known') else f' {hint}'}")
+    """The error for a path that `find` didn't find."""
+    places = _places(draft, key, path)
+    looked = "" if Path(path).expanduser().is_absolute() else f" Looked for {' and '.join(places)}."
+    return draft.error(key, f"no such {what}: {path}.{looked} {_suggestion([Path(place) for place in places])}".strip())
+
+
+def _places(draft: Draft, key: str, path: str) -> list[str]:
+    return list(dict.fromkeys(absolute(folder / Path(path).expanduser()) for folder in draft.folders(key)))
+
+
+def _suggestion(places: list[Path]) -> str:
+    """A name that is close to the one that is missing, on the way to the place of which the most exists."""
+    first_missing = {place: next(part for part in (place, *place.parents) if part.parent.is_dir()) for place in places}
+    best = min(places, key=lambda place: len(place.parts) - len(first_missing[place].parts))
+    name = first_missing[best].name
+    known = {entry.name for part in first_missing.values() if part.name == name for entry in part.parent.glob("*")}
+    return nearest(name, known) if get_close_matches(name, known) else ""
 
 
 def locate_files(draft: Draft, settings: Settings) -> None:
@@ -70,37 +77,26 @@ def locate_files(draft: Draft, settings: Settings) -> None:
             setattr(environment, split, locate(draft, key, getattr(environment, split)))
     settings.plugins = locate(draft, "agentic.plugins", settings.plugins)
     draft["agentic.run_dir"] = settings.run_dir = absolute(settings.run_dir)
+    if not draft["trainer.default_local_dir"]:
+        raise draft.error("trainer.default_local_dir", "expected a folder, got ''")
     draft["trainer.default_local_dir"] = absolute(draft["trainer.default_local_dir"])
-    for file in filter(Path.is_file, (Path(settings.run_dir), *Path(settings.run_dir).parents)):
-        raise draft.error("agentic.run_dir", f"{file} is a file, not a folder")
+    for path in (Path(settings.run_dir), *Path(settings.run_dir).parents):
+        if path.is_file():
+            raise draft.error("agentic.run_dir", f"{path} is a file, not a folder")
 
 
 def locate_parameters(draft: Draft, settings: Settings, registry: Registry) -> None:
-    """The same for the plugins' parameters that are paths. Unless its type says that one must exist, it need not."""
-    for key, kind, choice in chosen_plugins(settings):
-        if not (entry := registry.get(kind, str(choice.get("name")))):
+    """Makes the plugins' paths absolute. One may be missing, unless its type says that it must exist."""
+    for parameter in given_parameters(settings, registry):
+        if not isinstance(parameter.value, str | list):
             continue
-        for name, field in entry.plugin.model_fields.items():
-            if isinstance(path := choice.get(name), str | list) and (
-                mentions(field, Path) or _PATH_NAME.fullmatch(name)
-            ):
-                if mentions(field, PathType("file")) or mentions(field, PathType("dir")):
-                    choice[name] = locate(draft, f"{key}.{name}", path)
-                elif path and isinstance(path, str):
-                    choice[name] = find(draft, f"{key}.{name}", path) or path
+        if parameter.has_type(PathType("file")) or parameter.has_type(PathType("dir")):
+            parameter.value = locate(draft, parameter.key, parameter.value)
+        elif parameter.has_type(Path) or _PATH_NAME.fullmatch(parameter.name):
+            parameter.value = _found_or_kept(draft, parameter.key, parameter.value)
 
 
-def mentions(annotation: Any, wanted: object) -> bool:
-    if isinstance(annotation, FieldInfo):
-        return any(mentions(part, wanted) for part in (annotation.annotation, *annotation.metadata))
-    return annotation == wanted or any(mentions(part, wanted) for part in get_args(annotation))
-
-
-def chosen_plugins(settings: Settings) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each chosen plugin's key, kind and parameters."""
-    sections = {"agentic": settings} | {f"agentic.environments.{n}": own for n, own in settings.environments.items()}
-    for prefix, section in sections.items():
-        for name in sorted(PLUGIN_KEYS & type(section).model_fields.keys()):
-            chosen = getattr(section, name)
-            for index, choice in enumerate(as_list(chosen)):
-                yield f"{prefix}.{name}" + (f".{index}" if isinstance(chosen, list) else ""), kind_at(name), choice
+def _found_or_kept(draft: Draft, key: str, paths: Any) -> Any:
+    if isinstance(paths, list):
+        return [_found_or_kept(draft, key, path) for path in paths]
+    return (find(draft, key, paths) or paths) if paths and isinstance(paths, str) else paths

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+from typing import get_args
 
 from verl_agentic.errors import nearest
 from verl_agentic.learn.loss_batch import Aggregation
 from verl_agentic.recipe.draft import Draft
-from verl_agentic.recipe.overlap import ACTOR, ROLLOUT
+from verl_agentic.recipe.nested import as_list
+from verl_agentic.recipe.verl_config import ACTOR, MODEL, ROLLOUT
 
 _MINI_BATCH = f"{ACTOR}.ppo_mini_batch_size"
 _MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
@@ -32,7 +33,7 @@ _RANGES: Mapping[str, tuple[Callable[[float], bool], Sequence[str]]] = {
             f"{ACTOR}.optim.lr",
             "critic.optim.lr",
             f"{ROLLOUT}.val_kwargs.temperature",
-            "actor_rollout_ref.model.lora_rank",
+            f"{MODEL}.lora_rank",
             "trainer.v1.colocate_async.num_warmup_batches",
         ],
     ),
@@ -86,9 +87,13 @@ def check_ranges(draft: Draft) -> None:
             raise draft.error(key, f"it conflicts with val_kwargs.temperature, which is {temperature}. 0 is greedy")
     if draft["trainer.resume_mode"] == "resume_path" and not draft["trainer.resume_from_path"]:
         raise draft.error("trainer.resume_mode", "resume_path needs trainer.resume_from_path")
+    if draft.is_set(key := "trainer.max_critic_ckpt_to_keep") and draft[key] != draft["trainer.max_actor_ckpt_to_keep"]:
+        cause = "a checkpoint holds the actor and the critic together. Set only trainer.max_actor_ckpt_to_keep"
+        raise draft.error(key, cause)
 
 
 def settle_batches(draft: Draft) -> None:
+    """Micro-batches are cut by tokens, unless the recipe gives their size in rows."""
     tasks, per_update = draft["data.train_batch_size"], draft[_MINI_BATCH]
     if tasks % per_update:
         raise draft.error(_MINI_BATCH, f"{per_update} tasks an update must divide data.train_batch_size, {tasks}")
@@ -97,8 +102,3 @@ def settle_batches(draft: Draft) -> None:
         draft[_DYNAMIC] = not by_rows
     elif draft[_DYNAMIC] == by_rows:
         raise draft.error(_DYNAMIC, f"cut micro-batches in one way: set it to true, or set {_MICRO_BATCH}")
-
-
-def as_list(value: Any) -> list[Any]:
-    """For keys that take one value, a list or null."""
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from verl_agentic.recipe.draft import Draft
 from verl_agentic.recipe.nested import is_under
-from verl_agentic.recipe.overlap import ACTOR, DERIVED, ROLLOUT
-
-MODEL = "actor_rollout_ref.model"
+from verl_agentic.recipe.overlap import DERIVED
+from verl_agentic.recipe.verl_config import ACTOR, MODEL, ROLLOUT
 
 
 def _keys(section: str, names: str) -> tuple[str, ...]:
@@ -14,6 +13,7 @@ def _keys(section: str, names: str) -> tuple[str, ...]:
 
 
 Reasons = Mapping[tuple[str, ...], str]
+"""Keys and whole sections, with why they are refused."""
 
 REFUSED: Reasons = {
     (f"{ROLLOUT}.multi_turn", *_keys("data", "tool_config_path function_tool_path")): (
@@ -57,7 +57,7 @@ REFUSED: Reasons = {
         "training always samples, stops at the end token and keeps the log-probabilities"
     ),
     (f"{ROLLOUT}.enable_rollout_routing_replay", f"{ACTOR}.megatron.router_replay"): "router replay is not supported",
-    ("skip", "transfer_queue"): "trees travel through Ray's object store, and never replays saved rollouts",
+    ("skip", "transfer_queue"): "trees travel through Ray's object store, and saved rollouts are never replayed",
     ("model_engine",): "choose backend=cpu, backend=fsdp or backend=megatron",
 }
 
@@ -97,14 +97,16 @@ IGNORED_BY: Mapping[str, Reasons] = {
 
 def refuse_unused_keys(draft: Draft) -> None:
     _refuse_by_trainer_mode(draft)
-    for reasons, verdict in [
-        (REFUSED, "not used:"),
-        (IGNORED_BY[draft.backend], f"the {draft.backend} backend ignores it."),
-    ]:
-        for sections, reason in reasons.items():
-            for key in (key for section in sections for key in draft.changed(section)):
-                if not any(is_under(key, used) for used in (*DERIVED, *_HONOURED)):
-                    raise draft.error(key, f"{verdict} {reason}")
+    _refuse(draft, REFUSED, "not used:")
+    _refuse(draft, IGNORED_BY[draft.backend], f"the {draft.backend} backend ignores it.")
+
+
+def _refuse(draft: Draft, reasons: Reasons, verdict: str) -> None:
+    for sections, reason in reasons.items():
+        changed = [key for section in sections for key in draft.changed(section)]
+        for key in changed:
+            if not any(is_under(key, used) for used in (*DERIVED, *_HONOURED)):
+                raise draft.error(key, f"{verdict} {reason}")
 
 
 def _refuse_by_trainer_mode(draft: Draft) -> None:
@@ -115,7 +117,8 @@ def _refuse_by_trainer_mode(draft: Draft) -> None:
             "and plugin state work on a whole step. Use colocate_async",
         )
     if draft[_MODE] == "sync":
-        for key in filter(draft.changed, _ASYNC_KEYS):
-            raise draft.error(key, f"not used: it needs {_MODE}=colocate_async")
+        for key in _ASYNC_KEYS:
+            if draft.changed(key):
+                raise draft.error(key, f"not used: it needs {_MODE}=colocate_async")
     elif draft["agentic.deterministic"]:
         raise draft.error(_MODE, "which trees a step trains depends on timing, so agentic.deterministic cannot hold")

@@ -5,7 +5,7 @@ import logging
 from verl_agentic.errors import nearest
 from verl_agentic.plugin.base import Need, Plugin
 from verl_agentic.recipe.draft import Draft
-from verl_agentic.recipe.overlap import ROLLOUT
+from verl_agentic.recipe.verl_config import ROLLOUT
 
 _SERVERS = ("vllm", "sglang")
 _NAME, _MODE = f"{ROLLOUT}.name", f"{ROLLOUT}.logprobs_mode"

@@ -7,21 +7,20 @@ from typing import Any
 from verl_agentic.errors import InputError
 from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.parts import Parts
-from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.checking.model import locate_model, model_file
-from verl_agentic.recipe.checking.paths import chosen_plugins, mentions
-from verl_agentic.recipe.checking.refusals import MODEL
+from verl_agentic.recipe.checking.parameters import given_parameters
 from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.verl_config import MODEL
 from verl_agentic.settings import Settings
 from verl_agentic.side_models.model import SideModel
 
 
 def locate_side_models(draft: Draft, settings: Settings, registry: Registry) -> None:
     """Makes folders absolute, and refuses a model that the recipe names and that doesn't exist."""
-    for key, kind, choice in chosen_plugins(settings):
-        if entry := registry.get(kind, str(choice.get("name"))):
-            _locate_in(draft, key, entry.plugin, choice, registry)
+    for parameter in given_parameters(settings, registry):
+        if parameter.has_type(SideModel) or parameter.has_type(TrainedModel):
+            parameter.value = _located(draft, parameter.key, parameter.value)
 
 
 def check_side_models(draft: Draft, parts: Parts) -> None:
@@ -36,17 +35,6 @@ def check_side_models(draft: Draft, parts: Parts) -> None:
                     f"the {plugin} gives the policy's token ids to {teacher.path}, whose tokenizer differs: "
                     f"{difference}. Name a model of the policy's family"
                 )
-
-
-def _locate_in(draft: Draft, key: str, plugin: type[Plugin], choice: dict[str, Any], registry: Registry) -> None:
-    for name, field in plugin.model_fields.items():
-        value, inner = choice.get(name), field.annotation
-        if value and (mentions(field, SideModel) or mentions(field, TrainedModel)):
-            choice[name] = _located(draft, f"{key}.{name}", value)
-        elif isinstance(value, dict) and isinstance(inner, type) and issubclass(inner, Plugin):
-            default = field.get_default(call_default_factory=True)
-            if entry := registry.get(inner.kind, str(value.get("name", getattr(default, "name", "")))):
-                _locate_in(draft, f"{key}.{name}", entry.plugin, value, registry)
 
 
 def _located(draft: Draft, key: str, value: Any) -> Any:
@@ -66,7 +54,7 @@ def _side_models(value: Any) -> Iterator[SideModel]:
 
 
 def _token_difference(policy: str, teacher: str) -> str | None:
-    """Also None if a tokenizer cannot be read. The teacher may have more tokens."""
+    """The first id that means another token to the teacher. None if there is none, or a tokenizer cannot be read."""
     if policy == teacher or (ours := _tokens(policy)) is None or (theirs := _tokens(teacher)) is None:
         return None
     index = next((index for index, token in ours.items() if theirs.get(index) != token), None)

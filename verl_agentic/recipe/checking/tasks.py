@@ -10,8 +10,8 @@ from verl_agentic.data import read_tasks
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
 from verl_agentic.parts import Parts
-from verl_agentic.recipe.checking.ranges import as_list
 from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.nested import as_list
 from verl_agentic.settings import EnvironmentSettings, Settings
 
 Split = Literal["train", "val"]
@@ -27,8 +27,9 @@ def with_environments(draft: Draft, settings: Settings) -> Settings:
     files = {name: as_list(draft[f"data.{name}"]) for name in ("train_files", "val_files")}
     if not settings.environments:
         return settings.model_copy(update={"environments": {"default": EnvironmentSettings.model_validate(files)}})
-    for name in filter(files.get, files):
-        raise draft.error(f"data.{name}", f"each of agentic.environments has its own {name}, so set this one to []")
+    for name, paths in files.items():
+        if paths:
+            raise draft.error(f"data.{name}", f"each of agentic.environments has its own {name}, so set this one to []")
     return settings
 
 
@@ -54,12 +55,15 @@ def settle_validation(draft: Draft, has_tasks: bool) -> None:
 
 
 def _read(name: str, environment: EnvironmentSettings, split: Split) -> list[Task]:
+    """Each id is made unique in the run by the environment, the split and, if there are several, the file."""
     files = as_list(getattr(environment, f"{split}_files"))
     seen: Counter[str] = Counter()
     tasks = []
     for file in files:
-        seen[stem := Path(file).stem] += 1
-        source = "" if len(files) == 1 else f"{stem}/" if seen[stem] == 1 else f"{stem}#{seen[stem]}/"
+        stem = Path(file).stem
+        seen[stem] += 1
+        label = stem if seen[stem] == 1 else f"{stem}#{seen[stem]}"
+        source = f"{label}/" if len(files) > 1 else ""
         for task in read_tasks(file, environment.columns):
             tasks.append(replace(task, id=f"{name}/{split}/{source}{task.id}", environment=name))
     return tasks

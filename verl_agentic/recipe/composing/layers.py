@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_agentic.errors import InputError, nearest
+from verl_agentic.recipe.draft import explain
 from verl_agentic.recipe.nested import Nested, literal, map_text
 
 _PACKAGE = Path(__file__).parents[2]
@@ -88,11 +89,6 @@ def _check_backends(file: Path, sections: object) -> None:
 def expand_beside(value: Any, folder: Path) -> Any:
     """Fills in `${beside:FILE}`, which must happen while it is known which file says it."""
     return map_text(value, lambda text: _BESIDE.sub(lambda found: str(Path(literal(str(folder)), found[1])), text))
-
-
-def explain(error: OmegaConfBaseException) -> str:
-    cause = str(error).partition("\n")[0]
-    return f"{error.full_key}: {cause}. For a literal ${{, write \\${{"
 
 
 class Shelf:

@@ -1,19 +1,14 @@
 """How a later value changes an earlier one. Mappings merge and lists replace, but plugins follow their names."""
 
 import copy
-from typing import Any, get_args
+from typing import Any
 
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.recipe.nested import Nested, is_interpolation, is_under
-from verl_agentic.settings import Choice, Settings
+from verl_agentic.settings import PLUGIN_KEYS
 
-_FIELDS = {name: field.annotation for name, field in Settings.model_fields.items()}
-PLUGIN_KEYS = {name for name, kind in _FIELDS.items() if Choice in (kind, *get_args(kind))}
-
-
-def kind_at(key: str) -> str:
-    """The kind of plugin that one of `PLUGIN_KEYS` chooses."""
-    return {"shapers": "reward", "loss": "loss"}.get(key, key.removesuffix("s"))
+_ONE_OR_LIST = ("agentic.advantage", "agentic.loss")
+"""At these keys, one plugin and a list of one take the same changes."""
 
 
 def merge(old: Any, new: Any, key: str = "") -> Any:
@@ -21,17 +16,18 @@ def merge(old: Any, new: Any, key: str = "") -> Any:
     new = _in_full(new, key)
     if not isinstance(new, dict):
         return copy.deepcopy(new)
-    if is_under(key, "agentic") and "name" in new:
-        if isinstance(old, list) and len(old) == 1 and key in ("agentic.advantage", "agentic.loss"):
+    is_ours = is_under(key, "agentic")
+    if is_ours and "name" in new:
+        if key in _ONE_OR_LIST and isinstance(old, list) and len(old) == 1:
             old = old[0]
         if not isinstance(old, dict) or old.get("name", new["name"]) != new["name"]:
-            old = {}
-    elif is_under(key, "agentic") and isinstance(old, list):
+            old = {}  # Another plugin doesn't inherit the old one's parameters.
+    elif is_ours and isinstance(old, list):
         for name, value in new.items():
             _merge_into_list(old, str(name), value, key)
         return old
     merged = old if isinstance(old, dict) else {}
-    if "name" in merged and is_under(key, "agentic") and [*new] == ["0"]:  # One plugin is a list of one.
+    if is_ours and "name" in merged and list(new) == ["0"]:  # One plugin is a list of one.
         return merge(merged, new["0"], key)
     for name, value in new.items():
         merged[name] = merge(merged.get(name), value, f"{key}.{name}".lstrip("."))
@@ -44,6 +40,7 @@ def assign(tree: Nested, key: str, value: Any) -> None:
 
 
 def delete(tree: Nested, key: str) -> None:
+    """Removes the value at a dotted key, which may lead through lists."""
     node: Any = tree
     for name in key.split("."):
         parent = node
@@ -56,6 +53,7 @@ def delete(tree: Nested, key: str) -> None:
 
 
 def _assign(node: Any, names: list[str], value: Any, key: str) -> Any:
+    """`node`, which stands at `key`, with `value` merged in at the path `names` below it."""
     if not names:
         return merge(node, value, key)
     name, *rest = names
@@ -71,7 +69,7 @@ def _assign(node: Any, names: list[str], value: Any, key: str) -> Any:
 
 
 def _merge_into_list(items: list[Any], name: str, value: Any, key: str) -> None:
-    if len(items) == 1 and key in ("agentic.advantage", "agentic.loss") and not name.isdigit():
+    if len(items) == 1 and key in _ONE_OR_LIST and not name.isdigit():
         items[0] = merge(items[0], {name: value}, f"{key}.0")
     else:
         index = _index(items, name, key)
@@ -83,6 +81,7 @@ def _names(items: list[Any]) -> list[Any]:
 
 
 def _index(items: list[Any], name: str, key: str) -> int:
+    """The place of an item that is given by its number or by its name."""
     if name.isdigit() and int(name) < len(items):
         return int(name)
     if name in _names(items):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -21,8 +22,14 @@ class Override:
     deletes: bool = False
 
     def depth(self) -> float:
-        """Its turn among the others: a section, then the plugin's name, then parameters, whatever order was typed."""
+        """Overrides apply in this order, however they were typed: a section, a plugin's name, its parameters."""
         return self.key.count(".") - 0.5 * self.key.endswith(".name")
+
+
+def is_override(text: str) -> bool:
+    """For commands that take overrides among paths. A file's name may hold `=` too."""
+    found = _OVERRIDE.fullmatch(text)
+    return bool(found and (found["value"] is not None or found["sign"] == "~")) and not Path(text).exists()
 
 
 def parse_override(text: str) -> Override:

@@ -21,6 +21,7 @@ class Stack:
     values: Nested = field(init=False)
     origins: dict[str, Origin] = field(default_factory=dict)
     _extras: Nested = field(default_factory=dict)
+    """The method's own `tools` and `rewards`, which wait until the task's are known."""
 
     def __post_init__(self) -> None:
         self.values = copy.deepcopy(self.base)
