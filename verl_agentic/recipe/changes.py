@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from verl_agentic.recipe.checking.paths import chosen_plugins
+from verl_agentic.plugin.registry import Registry
+from verl_agentic.recipe.checking.parameters import given_parameters
 from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.load import Recipe
 from verl_agentic.recipe.moved import is_same_file
@@ -68,11 +69,9 @@ def fixed_keys(saved: Nested) -> dict[str, Any]:
 def _without_default_parameters(saved: Nested, recipe: Recipe) -> Nested:
     """A copy with every `agentic` key, in which a plugin has only the parameters that differ from their defaults."""
     settings = Settings(**saved["agentic"])
-    fields = {(plugin.kind, plugin.name): type(plugin).model_fields for plugin in recipe.parts.plugins()}
-    for _, kind, choice in chosen_plugins(settings):
-        for name, field in fields.get((kind, choice["name"]), {}).items():
-            if name in choice and choice[name] == field.get_default(call_default_factory=True):
-                del choice[name]
+    for parameter in given_parameters(settings, Registry(recipe.parts.settings.plugins)):
+        if parameter.value == parameter.field.get_default(call_default_factory=True):
+            del parameter.choice[parameter.name]
     environments = {name: own.model_dump(exclude_unset=True) for name, own in settings.environments.items()}
     return saved | {"agentic": settings.model_dump() | {"environments": environments}}
 

@@ -59,7 +59,7 @@ def _parameters(key: str, kind: str, plugin: object, choice: Choice, registry: R
         if (inner_kind := wrapped_kind(field)) and isinstance(value, dict):
             default = getattr(field.get_default(call_default_factory=True), "name", None)
             yield from _parameters(f"{key}.{name}", inner_kind, value.get("name", default), value, registry)
-        elif value is not None:
+        elif name in choice:
             yield Parameter(f"{key}.{name}", name, field, choice)
 
 
