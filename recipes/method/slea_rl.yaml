@@ -4,5 +4,5 @@ example: guided
 agentic:
   guides: [{name: slea_rl}]
   validation: {guides: true}
-  advantage: {name: slea_rl, missing_state: observation}
+  advantage: {name: slea_rl, missing_state: observation, outcome_includes_turns: false}
   loss: {name: ppo_clip}

@@ -5,7 +5,7 @@ from tests.kit.reading import sampled_prompt, trained_prompts
 from tests.kit.scripted import RIGHT, WRONG, right_if, task
 from tests.kit.stages import Run, is_grpo
 from verl_agentic import Context, InputError
-from verl_agentic_methods.guidance._shared import reference_actions
+from verl_agentic_methods.guidance._actions import action_lines
 from verl_agentic_methods.guidance.actguide import ActGuide, ActGuideLoss
 
 
@@ -92,10 +92,17 @@ def test_a_tree_strategy_grows_the_guided_group(inner):
     ],
 )
 def test_the_forms_of_reference_actions(actions):
-    assert reference_actions(task(extra_info={"steps": actions}), "steps") == ['find: {"q": "é"}', "stop: {}"]
+    assert action_lines(task(extra_info={"steps": actions}), "steps") == ['find: {"q": "é"}', "stop: {}"]
 
 
-@pytest.mark.parametrize("actions", [5, {"name": "a"}, [5], [{"tool": "a"}], [{"name": "a", "args": {"q": 1}}]])
+def test_a_text_action_may_start_with_a_bracket():
+    assert action_lines(task(steps="[click] Send\n[stop]"), "steps") == ["[click] Send", "[stop]"]
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [5, {"name": "a"}, [5], [{"tool": "a"}], [{"name": "a", "args": {"q": 1}}], "['a', 'b']", '[{"name": "a"}, {"na'],
+)
 def test_malformed_actions_name_their_task(actions):
     with pytest.raises(InputError, match=r"task t: .*`steps` must be"):
-        reference_actions(task(steps=actions), "steps")
+        action_lines(task(steps=actions), "steps")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.kit.episodes import group_of
-from tests.kit.mocks import teacher
+from tests.kit.mocks import down, teacher
 from tests.kit.reading import trained_prompts
 from tests.kit.scripted import RIGHT, WRONG, coin, in_order, right_if, task
 from tests.kit.stages import Run, is_grpo
@@ -62,11 +62,13 @@ def test_a_task_without_a_plan_gains_an_entry_at_its_first_success():
     assert [ids(*run.step()) for _ in range(3)] == [["0", "1"], ["0", "1"], ["injected", "1"]]
 
 
-@pytest.mark.parametrize(("planner", "plan"), [(None, "1. add: {}"), (teacher("Add up."), "Add up.")])
-def test_a_trace_is_the_plan_or_is_condensed_into_one(planner, plan):
+@pytest.mark.parametrize(
+    ("model", "plan"), [(None, "1. add: {}"), (teacher("Add up."), "Add up."), (teacher(down), "1. add: {}")]
+)
+def test_the_actions_are_the_plan_unless_a_teacher_condenses_them(model, plan):
     tasks = [task(reference_actions=[{"name": "add"}])]
-    assert ids(*bepa(right_if(f"plan:\n{plan}"), tasks, planner=planner).step())[0] == "injected"
-    assert planner is None or "1. add: {}" in planner.asked[0]
+    assert ids(*bepa(right_if(f"plan:\n{plan}"), tasks, teacher=model).step())[0] == "injected"
+    assert model is None or "1. add: {}" in model.asked[0]
 
 
 def test_a_group_of_one_gets_nothing_and_a_parent_is_not_replaced():

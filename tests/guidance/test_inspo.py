@@ -6,7 +6,7 @@ from tests.kit.mocks import down, teacher
 from tests.kit.reading import trained_prompts
 from tests.kit.scripted import RIGHT, WRONG, coin, right_if, task
 from tests.kit.stages import Run, is_grpo
-from verl_agentic_methods._shared.teacher import paragraph
+from verl_agentic_methods._shared.teacher import first_paragraph
 from verl_agentic_methods.guidance.inspo import Inspo
 
 TASKS = [task(str(index)) for index in range(4)]
@@ -49,27 +49,27 @@ def test_pruning_keeps_the_better_half_and_of_equals_the_older():
 
 
 def test_the_best_candidates_fill_the_free_places_by_probes_that_are_not_trained():
-    optimizer = teacher("It guessed.", "Bad.", "", "Old.", "Good.", "Bad.", "Worse.")
-    run = inspo(right_if("Good."), optimizer=optimizer, evolve_every=1, population_size=3, n_failures=1)
+    writer = teacher("It guessed.", "Bad.", "", "Old.", "Good.", "Bad.", "Worse.")
+    run = inspo(right_if("Good."), teacher=writer, evolve_every=1, population_size=3, n_failures=1)
     groups = run.step(count=1)
     assert population(run) == ["Old.", "Good.", "Bad."] and population(run, "weight") == [0, 0, 0]
     assert [sorted(each.id for each in tasks) for tasks in run.probes] == [["1", "2", "3"]] * 3
     assert [len(group.episodes) for group in groups] == [2]
-    assert optimizer.asked[0].count(WRONG) == 1 and "It guessed." in optimizer.asked[1]
+    assert writer.asked[0].count(WRONG) == 1 and "It guessed." in writer.asked[1]
     run.step()
-    assert len(population(run)) == 3 and len(optimizer.asked) == 7
+    assert len(population(run)) == 3 and len(writer.asked) == 7
 
 
 def test_candidates_that_all_fit_start_with_their_parents_weight_unprobed():
-    run = inspo(coin, optimizer=teacher("New."), evolve_every=1)
+    run = inspo(coin, teacher=teacher("New."), evolve_every=1)
     run.step()
     old, new = population(run, "weight")
     assert 0 < old == new and run.probes == []
 
 
 @pytest.mark.parametrize(("script", "errors"), [(right_if("Go."), None), (right_if(), 1)])
-def test_it_does_not_evolve_without_failures_or_without_its_optimizer(script, errors):
-    run = inspo(script, optimizer=teacher(down), evolve_every=1)
+def test_it_does_not_evolve_without_failures_or_without_its_teacher(script, errors):
+    run = inspo(script, teacher=teacher(down), evolve_every=1)
     run.step()
     assert population(run) == ["Old."] and run.metrics.get("inspo/side_model_errors") == errors
 
@@ -85,4 +85,4 @@ def test_it_does_not_evolve_without_failures_or_without_its_optimizer(script, er
     ],
 )
 def test_a_reply_is_reduced_to_its_advice(reply):
-    assert paragraph(reply) == "Look first."
+    assert first_paragraph(reply) == "Look first."

@@ -24,6 +24,11 @@ def test_by_embedding_the_most_similar_are_shown(bank_file):
     assert shown(*guided(guide, right_if(), [task(text="heat eggs")]).step()) == ["eggs", "heat"]
 
 
+def test_a_task_with_an_empty_type_has_its_environments(bank_file):
+    guide = SkillRl(skills_file=bank_file(default=["own"]))
+    assert shown(*guided(guide, right_if(), [task(task_type="")]).step()) == ["own"]
+
+
 def test_learned_skills_are_in_the_training_prompt_and_not_in_the_loss(bank_file):
     model = teacher("Say five.", "Say five.", "Be calm.", "Never asked.")
     run = guided(SkillRl(skills_file=bank_file("Old."), teacher=model), right_if("Say five."), size=8)

@@ -25,7 +25,15 @@ def advantages(estimator, groups):
 def test_its_credit_is_gigpos(mode, sample):
     groups = getattr(Samples(()), sample)
     expected = advantages(Gigpo(mode=mode, step_weight=0.5), groups())
-    assert advantages(SleaCredit(mode=mode, step_advantage_w=0.5), groups()) == pytest.approx(expected)
+    credit = SleaCredit(mode=mode, step_advantage_w=0.5, outcome_includes_turns=False)
+    assert advantages(credit, groups()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("included", "credit"), [(True, 0.5), (False, 1)])
+def test_an_outcome_that_equals_the_turns_rewards_counts_once_only_if_the_recipe_says_so(included, credit):
+    group = group_of("a", [1, 0], turns=(1,))
+    group.episodes[0].turns[0].reward = 1
+    assert advantages(SleaCredit(outcome_includes_turns=included), [group]) == pytest.approx([credit, -credit])
 
 
 def test_the_step_term_sums_to_zero_among_like_states_and_is_zero_for_a_lone_one():
@@ -64,7 +72,7 @@ def test_nothing_is_shown_in_the_warm_up_or_from_a_small_library(bank_file, gate
 
 @pytest.mark.parametrize(("mode", "later"), [("clustered", "old"), ("similarity", "learned_0001")])
 def test_a_cluster_keeps_the_lessons_of_its_first_lookup(bank_file, mode, later):
-    guide = SleaLibrary(skills_file=bank_file("old"), retrieval_mode=mode, extractor=teacher("Heat mugs."), **OPEN)
+    guide = SleaLibrary(skills_file=bank_file("old"), retrieval_mode=mode, teacher=teacher("Heat mugs."), **OPEN)
     run = guided(guide, right_if(""), [task("a", "Heat the mugs."), task("b", "Heat the jugs.")])
     assert [run.step(count=1)[0].episodes[0].labels["lessons"] for _ in range(2)] == [[["old"]], [[later]]]
 
@@ -95,12 +103,12 @@ def different_lessons():
 
 
 def test_a_step_stops_reading_episodes_once_it_has_enough_lessons():
-    scores = [score for _, score in library_after(SleaLibrary(extractor=different_lessons()), [1] * 9 + [0.25] * 9)]
+    scores = [score for _, score in library_after(SleaLibrary(teacher=different_lessons()), [1] * 9 + [0.25] * 9)]
     assert scores == [1] * 12 + [0.75] * 6
 
 
 def test_a_full_level_admits_only_a_better_lesson():
-    guide = SleaLibrary(extractor=different_lessons(), golden_capacity=2, warning_capacity=1)
+    guide = SleaLibrary(teacher=different_lessons(), golden_capacity=2, warning_capacity=1)
     library = library_after(guide, [0.6, 0.8, 0.25], [0.7, 0.25], [0.5, 0])
     assert [score for kind, score in library if kind == "method"] == [0.8, 0.7]
     assert [score for kind, score in library if kind == "pattern"] == [1] and len(library) == 9
@@ -108,7 +116,7 @@ def test_a_full_level_admits_only_a_better_lesson():
 
 @pytest.mark.parametrize("again", ["Open the DOORS first.", "First open the door."])
 def test_a_repeated_lesson_only_raises_the_score(again):
-    guide = SleaLibrary(extractor=teacher("Open the door first.", again))
+    guide = SleaLibrary(teacher=teacher("Open the door first.", again))
     assert library_after(guide, [0.6], [0.9], [0.7]) == [("principle", 0.9)]
 
 

@@ -9,7 +9,7 @@ from verl_agentic_methods.skills.slim import Slim
 
 def slim(file, script, tasks=None, guides=True, **parameters):
     parameters = {"embedder": None, "tau_embedding": -1, "audit_every": 1, "n_min": 0, **parameters}
-    guide = Slim(**{"skills_file": file, "creator": teacher("New."), **parameters})
+    guide = Slim(**{"skills_file": file, "teacher": teacher("New."), **parameters})
     return guided(guide, script, tasks, validation={"guides": guides})
 
 
@@ -51,7 +51,7 @@ def test_only_the_most_used_are_audited_on_the_tasks_that_used_them(bank_file):
 
 
 def test_lasting_failures_give_a_skill_successors_of_its_type(bank_file):
-    run = slim(bank_file(default=["idle"]), right_if(), n_expand=4, creator=teacher("One.", "Two.", "Three."))
+    run = slim(bank_file(default=["idle"]), right_if(), n_expand=4, teacher=teacher("One.", "Two.", "Three."))
     assert audits(run, 2) == [["idle"], ["idle", "learned_0001", "learned_0002"]]
     assert skills_of(run)["learned_0002"]["task_type"] == "default"
     assert len(run.states["slim"]["_failures"]["idle"]) == 2

@@ -2,6 +2,6 @@
 actor_rollout_ref:
   actor: {use_kl_loss: true, kl_loss_coef: 0.001, kl_loss_type: low_var_kl}
 agentic:
-  strategy: {name: actguide, template: "{actions}\nDoors:", numbered: false}
+  strategy: {name: actguide, hint_template: "{actions}\nDoors:", numbered: false}
   advantage: {name: grpo}
   loss: {name: actguide}

@@ -7,46 +7,49 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from verl_agentic import Context, Episode, InfrastructureError, Plugin, SideModel, run_sync
+from verl_agentic_methods._shared.judging import transcript_of
 from verl_agentic_methods._shared.tasks import last_user_message
 from verl_agentic_methods._shared.text import shortened
 
 T = TypeVar("T")
 
+_PROPOSAL_TEMPERATURE = 0.8
+_BULLET = r"(?:[-*]|\d+\.) "
 
 logger = logging.getLogger("verl_agentic")
 
 
-def story(episode: Episode, limit: int = 1500) -> str:
-    """The task, the turns and the outcome, with about `limit` characters of the turns."""
-    lines = []
-    for turn in episode.turns:
-        lines += [f"Agent: {turn.speech.strip()}", *(f"Result: {result.text.strip()}" for result in turn.results)]
+def report_of(episode: Episode, max_chars: int = 1500) -> str:
+    """The task, the turns and the outcome, for a teacher to read. The first two are each cut to `max_chars`."""
     task = last_user_message(episode.turns[0].context or []) if episode.turns else ""
     scores = ", ".join(f"{name} {score:g}" for name, score in episode.reward_parts.items())
     outcome = f"Ended by: {episode.stop}. Scores: {scores or format(episode.total_reward, 'g')}."
-    return "\n".join([f"Task: {shortened(task, limit)}", shortened("\n".join(lines), limit), outcome])
+    return "\n".join([f"Task: {shortened(task, max_chars)}", shortened(transcript_of(episode), max_chars), outcome])
 
 
 async def ask(model: SideModel, request: str, max_tokens: int, temperature: float = 0, seed: int = 0) -> str:
-    """Its reply, without any reasoning block. It may be empty."""
+    """The model's reply, without any reasoning block. It may be empty."""
     messages = [{"role": "user", "content": request}]
     reply = await model.chat(messages, max_tokens=max_tokens, temperature=temperature, seed=seed)
     return re.sub(r"(?s)<think>.*", "", reply.rpartition("</think>")[2]).strip()
 
 
 async def propose(model: SideModel, request: str, count: int, max_tokens: int, seed: int) -> list[str]:
-    """Up to `count` different paragraphs. A reply each leaves nothing to parse, which small models would get wrong."""
-    replies = await asyncio.gather(*(ask(model, request, max_tokens, 0.8, seed + index) for index in range(count)))
-    return list(dict.fromkeys(filter(None, map(paragraph, replies))))
+    """Up to `count` different paragraphs. Each is a reply of its own, as small models cannot keep to a list's form."""
+    asking = (ask(model, request, max_tokens, _PROPOSAL_TEMPERATURE, seed + index) for index in range(count))
+    paragraphs = map(first_paragraph, await asyncio.gather(*asking))
+    return list(dict.fromkeys(filter(None, paragraphs)))
 
 
-def paragraph(reply: str) -> str:
-    """The first one that isn't a lead-in, on one line, without a bullet, quotes or a last sentence that was cut off."""
-    paragraphs = (" ".join(part.split()) for part in re.split(r"\n\s*\n|\n(?=\s*(?:[-*]|\d+\.) )", reply))
+def first_paragraph(reply: str) -> str:
+    """The first paragraph or list item that isn't a lead-in, on one line and without its bullet or quotes."""
+    paragraphs = (" ".join(part.split()) for part in re.split(rf"\n\s*\n|\n(?=\s*{_BULLET})", reply))
     text = next((part for part in paragraphs if part and not part.endswith(":")), "")
-    text = re.sub(r"^(?:[-*]|\d+\.) ", "", text)
+    text = re.sub(f"^{_BULLET}", "", text)
     text = re.sub(r'^"([^"]*)"?$', r"\1", text)
-    return text if text.endswith(tuple(".!?\"')>")) or ". " not in text else text.rpartition(". ")[0] + "."
+    if text.endswith(tuple(".!?\"')>")) or ". " not in text:
+        return text
+    return text.rpartition(". ")[0] + "."  # The token limit cut the last sentence off.
 
 
 def consult(plugin: Plugin, work: Coroutine[Any, Any, T], context: Context) -> T | None:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Group, LiveEpisode, LossBatch, State, Tree, importance_ratio
+from verl_agentic_methods._shared.hints import HIDDEN_HINTS, has_hidden_hint
 from verl_agentic_methods._shared.strategies import Wrapper, counted
 from verl_agentic_methods.basic.ppo_clip import PpoClip
-from verl_agentic_methods.guidance._shared import numbered, reference_actions
+from verl_agentic_methods.guidance._actions import action_lines, numbered
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,7 +20,7 @@ logger = logging.getLogger("verl_agentic")
 
 
 class ActGuide(Wrapper):
-    """Grows a group that failed throughout again, showing the fewest reference actions that bring a success.
+    """If all episodes of a group fail, grows it again with a hint: the fewest reference actions that bring a success.
 
     The new episodes are trained without the hint. Their label `guided` is how many actions they saw.
     """
@@ -28,32 +29,36 @@ class ActGuide(Wrapper):
     paper = "arXiv 2605.12004"
     evidence = "code"
 
-    column: str = "reference_actions"
+    actions_column: str = "reference_actions"
     """The task's column with the actions: a list of texts, or of {name, arguments}."""
     hard_threshold: float = 0.0
-    """A group is hard if no episode's accuracy is above this."""
+    """A group is hard, and so gets a hint, if no episode's accuracy is above this."""
     success_threshold: float = 0.0
     """A probe succeeds if its accuracy is above this."""
     max_probe_steps: NonNegativeInt = 5
-    """Rounds of the search by halves for how many actions to show."""
+    """The most rounds of the binary search for how many actions to show."""
     probe_rollouts: PositiveInt = 2
-    """Episodes in each round. They are discarded."""
+    """How many episodes each round of the search plays. They are discarded."""
     k_offset: int = 0
-    """Actions shown beyond those that the search found."""
-    template: str = Field(
+    """How many actions are shown beyond those that the search found."""
+    hint_template: str = Field(
         "Here are the first steps of a plan, which may be incomplete:\n{actions}", pattern=r"\{actions\}"
     )
-    """The hint, in which the actions take the place of `{actions}`."""
+    """The hint's text, in which the actions take the place of `{actions}`."""
     numbered: bool = True
-    """Whether their lines are numbered."""
+    """Whether the actions' lines are numbered."""
+
+    def gives(self) -> set[str]:
+        return {HIDDEN_HINTS}
 
     async def grow(self, tree: Tree, size: int) -> Sequence[LiveEpisode]:
-        actions = reference_actions(tree.task, self.column)
+        actions = action_lines(tree.task, self.actions_column)
         unguided = await self.grow_inner(tree, size)
         scores = [episode.accuracy for episode in counted(unguided)]
         if not scores or max(scores) > self.hard_threshold:
             return unguided
-        shown = actions[: max(0, await self._fewest_that_help(tree, actions) + self.k_offset)]
+        needed = await self._fewest_that_help(tree, actions)
+        shown = actions[: max(0, needed + self.k_offset)]
         labels = {"guided": len(shown), "unguided_accuracy": fmean(scores)}
         return await self.inner.grow(self._showing(tree, shown, labels), size)
 
@@ -68,8 +73,10 @@ class ActGuide(Wrapper):
         if guided := [episode for group in hard for episode in group.counted]:
             metrics["guided_accuracy"] = fmean(episode.accuracy for episode in guided)
             metrics["actions_shown"] = fmean(episode.labels.get("guided", 0) for episode in guided)
-            if not any(reference_actions(group.task, self.column) for group in groups):
-                logger.warning("No task of step %d has `%s`, so actguide only resamples.", context.step, self.column)
+            if not any(action_lines(group.task, self.actions_column) for group in groups):
+                logger.warning(
+                    "No task of step %d has `%s`, so actguide only resamples.", context.step, self.actions_column
+                )
         context.metrics.update({f"{self.name}/{name}": value for name, value in metrics.items()})
 
     async def _fewest_that_help(self, tree: Tree, actions: Sequence[str]) -> int:
@@ -88,7 +95,7 @@ class ActGuide(Wrapper):
 
     def _showing(self, tree: Tree, actions: Sequence[str], labels: dict[str, Any]) -> Tree:
         lines = numbered(actions) if self.numbered else "\n".join(actions)
-        return tree.hinted(self.template.replace("{actions}", lines) if actions else "", labels=labels)
+        return tree.hinted(self.hint_template.replace("{actions}", lines) if actions else "", labels=labels)
 
 
 class ActGuideLoss(PpoClip):
@@ -103,12 +110,14 @@ class ActGuideLoss(PpoClip):
 
     def annotate(self, groups: Sequence[Group], context: Context) -> None:
         for episode in (episode for group in groups for episode in group.episodes):
-            episode.arrays["guided"] = float(any(turn.trained_prompt for turn in episode.turns))
+            episode.arrays["guided"] = float(has_hidden_hint(episode))
 
     def token_losses(self, batch: LossBatch, advantages: Tensor) -> Tensor:
         clipped = super().token_losses(batch, advantages)
         if not self.shaping_gamma:
             return clipped
         ratio = importance_ratio(batch.logprobs - batch.old_logprobs).detach()
-        shaped = -advantages * ratio / (ratio + self.shaping_gamma) * (batch.logprobs - batch.logprobs.detach()).exp()
+        # Its value is 1, and its gradient is that of the log-probability.
+        one = (batch.logprobs - batch.logprobs.detach()).exp()
+        shaped = -advantages * ratio / (ratio + self.shaping_gamma) * one
         return shaped.where(batch["guided"].bool()[:, None], clipped)

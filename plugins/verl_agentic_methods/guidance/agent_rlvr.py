@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 from collections.abc import Sequence
 from statistics import fmean
@@ -11,16 +10,20 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, InfrastructureError, LiveEpisode, Need, SideModel, State, Task, Tree
 from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes
+from verl_agentic_methods._shared.hints import HIDDEN_HINTS
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 from verl_agentic_methods._shared.strategies import Wrapper, counted
 from verl_agentic_methods._shared.tasks import column
-from verl_agentic_methods._shared.teacher import ask, story
-from verl_agentic_methods._shared.text import shortened
+from verl_agentic_methods._shared.teacher import ask, report_of
+from verl_agentic_methods._shared.text import as_text, shortened
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 logger = logging.getLogger("verl_agentic")
+
+MAX_CHARS = 4000
+"""A longer task, attempt or reference loses its middle before the teacher reads it."""
 
 REQUEST = """An agent failed at this task.
 
@@ -41,33 +44,35 @@ class AgentRlvr(Wrapper):
     evidence = "abstract"
 
     teacher: SideModel = SMALL_CHAT_MODEL
-    """Writes the guidance."""
+    """The model that writes the guidance."""
     max_tokens: PositiveInt = 128
-    """The most tokens of one guidance."""
+    """The most tokens of guidance for one retry."""
     reference_columns: tuple[str, ...] = ("reference_solution", "reference_actions")
-    """The teacher also sees those of these columns that the task has."""
+    """The teacher also sees these columns, where the task has them."""
     success_threshold: float = 1.0
     """The least accuracy that passes."""
     max_retries: NonNegativeInt = 4
     """How many of a task's failed episodes are retried, once each."""
     only_if_all_fail: bool = False
-    """Leaves a group alone if one of its episodes passed."""
+    """Whether to leave a group alone if one of its episodes passed."""
     strip_guidance: bool = True
-    """Trains the retries under the prompt without the guidance."""
+    """Whether the retries are trained under the prompt without the guidance."""
+
+    def gives(self) -> set[str]:
+        return {HIDDEN_HINTS} if self.strip_guidance else set()
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
-        first = await self.grow_inner(tree, size)
-        failed = [episode for episode in counted(first) if episode.accuracy < self.success_threshold]
-        if self.only_if_all_fail and len(failed) < len(counted(first)):
-            return first
+        grown = await self.grow_inner(tree, size)
+        failed = [episode for episode in counted(grown) if episode.accuracy < self.success_threshold]
+        if self.only_if_all_fail and len(failed) < len(counted(grown)):
+            return grown
         failed = failed[: self.max_retries]
         advice = await asyncio.gather(*(self._guidance(episode, tree) for episode in failed))
-        retries = [
-            tree.hinted(f"Guidance:\n{text}", hidden=self.strip_guidance).start(labels={"guided": 1, "retry_of": e.id})
-            for e, text in zip(failed, advice, strict=True)
-            if text
-        ]
-        return first + retries
+        for episode, text in zip(failed, advice, strict=True):
+            if text:
+                hinted = tree.hinted(f"Guidance:\n{text}", hidden=self.strip_guidance)
+                grown.append(hinted.start(labels={"guided": 1, "retry_of": episode.id}))
+        return grown
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         episodes = [episode for group in groups for episode in group.counted]
@@ -79,7 +84,7 @@ class AgentRlvr(Wrapper):
         context.metrics.update({f"{self.name}/{name}": value for name, value in metrics.items()})
 
     async def _guidance(self, failed: Episode, tree: Tree) -> str:
-        request = REQUEST.format(attempt=story(failed, 4000), references=self._references(tree.task))
+        request = REQUEST.format(attempt=report_of(failed, MAX_CHARS), references=self._references(tree.task))
         try:
             return await ask(self.teacher, request, self.max_tokens)
         except InfrastructureError as error:
@@ -89,8 +94,7 @@ class AgentRlvr(Wrapper):
 
     def _references(self, task: Task) -> str:
         values = filter(None, (column(task, name, None) for name in self.reference_columns))
-        texts = (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values)
-        return "".join(f"\nA reference solution: {shortened(text, 4000)}\n" for text in texts)
+        return "".join(f"\nA reference solution: {shortened(as_text(value), MAX_CHARS)}\n" for value in values)
 
 
 class AgentRlvrDpo(EpisodeLoss):
@@ -104,7 +108,7 @@ class AgentRlvrDpo(EpisodeLoss):
     beta: PositiveFloat = 0.1
     """Scales the gap between the pair's log-ratios to the reference policy."""
     max_pairs: PositiveInt = 4
-    """Pairs for each task. Unguided episodes are paired first."""
+    """The most pairs for each task. Unguided episodes are paired first."""
     success_threshold: float = 1.0
     """The least accuracy that passes."""
 
@@ -114,6 +118,7 @@ class AgentRlvrDpo(EpisodeLoss):
             for episode in group.episodes:
                 episode.arrays["pair_rank"] = 0.0
             usable = [episode for episode in group.counted if episode.trained and episode.action_tokens]
+            # Ids are compared by length first, so that 2 comes before 10.
             usable.sort(key=lambda episode: (bool(episode.labels.get("guided")), len(episode.id), episode.id))
             for sign in (1, -1):
                 side = [episode for episode in usable if (episode.accuracy >= self.success_threshold) == (sign > 0)]
@@ -124,11 +129,14 @@ class AgentRlvrDpo(EpisodeLoss):
         from torch.nn.functional import logsigmoid
 
         ranks, ratios = episodes["pair_rank"], episodes.log_ratios
-        order, losses = ranks.abs().argsort(), []
+        by_rank, losses = ranks.abs().argsort(), []
         for group in episodes["group"].unique():
-            own = order[episodes["group"][order] == group]
+            own = by_rank[episodes["group"][by_rank] == group]
             passes, failures = ratios[own[ranks[own] > 0]], ratios[own[ranks[own] < 0]]
-            pairs = min(self.max_pairs, max(len(passes), len(failures))) if len(passes) and len(failures) else 0
-            gaps = (passes[index % len(passes)] - failures[index % len(failures)] for index in range(pairs))
-            losses += [-logsigmoid(self.beta * gap) for gap in gaps]
-        return sum(losses, ratios.sum() * 0) / max(len(losses), 1)
+            if not len(passes) or not len(failures):
+                continue
+            for index in range(min(self.max_pairs, max(len(passes), len(failures)))):
+                gap = passes[index % len(passes)] - failures[index % len(failures)]
+                losses.append(-logsigmoid(self.beta * gap))
+        zero = ratios.sum() * 0  # It keeps the loss differentiable if there is no pair.
+        return sum(losses, zero) / max(len(losses), 1)

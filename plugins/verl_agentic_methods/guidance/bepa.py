@@ -1,22 +1,41 @@
+import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from verl_agentic import Context, Episode, Group, LiveEpisode, Selector, Setup, SideModel, State, Task, Tree, Turn
+from verl_agentic import (
+    Context,
+    Episode,
+    Group,
+    InfrastructureError,
+    LiveEpisode,
+    Selector,
+    Setup,
+    SideModel,
+    State,
+    Task,
+    Tree,
+    Turn,
+)
+from verl_agentic_methods._shared.episodes import for_replay
 from verl_agentic_methods._shared.strategies import Wrapper, counted
-from verl_agentic_methods._shared.tasks import column, last_user_message
+from verl_agentic_methods._shared.tasks import list_column, question_of
 from verl_agentic_methods._shared.teacher import ask
 from verl_agentic_methods._shared.text import shortened
-from verl_agentic_methods.guidance._shared import numbered, reference_actions
+from verl_agentic_methods.guidance._actions import action_lines, numbered
+
+logger = logging.getLogger("verl_agentic")
 
 CACHE = "bepa_cache"
+PLAN = "bepa_plan"
+"""The label of a success that followed a plan, and is to seed the cache. Its value is the hint."""
 
 REQUEST = """Task: {task}
 
 An expert solved it with these actions:
-{trace}
+{actions}
 
 Condense them into a short plan that another agent could follow."""
 
@@ -34,7 +53,7 @@ class BepaCache(Selector):
     success_threshold: float = 1.0
     """The least accuracy that succeeds."""
     refresh: bool = True
-    """Whether a group's own success replaces the stored one, or becomes the first."""
+    """Whether the policy's own successes enter the cache, each in place of the task's earlier one."""
 
     def gives(self) -> set[str]:
         return {CACHE}
@@ -56,6 +75,7 @@ class BepaCache(Selector):
                 cache[group.task.id] = _for_cache(context.rng(self.name, group.task.id).choice(successes))
             elif seed := _seed(group):
                 cache[group.task.id] = seed
+            # A task needs no seed once it has an entry. If it failed throughout, its plan has had its one try.
             if group.task.id in cache or (group.counted and not self._successes(group)):
                 seeded[group.task.id] = True
         context.metrics["bepa/cached"] = len(cache)
@@ -68,10 +88,10 @@ class BepaCache(Selector):
         if not entry or len(group.counted) < 2 or self._successes(group):
             return group
         parents = {episode.parent.id for episode in group.episodes if episode.parent}
-        out = next((episode for episode in group.counted if episode.id not in parents), group.counted[-1])
-        own = [episode for episode in group.episodes if "bepa_plan" not in episode.labels]
+        replaced = next((episode for episode in group.counted if episode.id not in parents), group.counted[-1])
+        unplanned = [episode for episode in group.episodes if PLAN not in episode.labels]
         # A new group, so that the step's metrics still describe what the policy did.
-        return replace(group, episodes=[deepcopy(entry) if episode is out else episode for episode in own])
+        return replace(group, episodes=[deepcopy(entry) if episode is replaced else episode for episode in unplanned])
 
 
 class BepaSeeds(Wrapper):
@@ -82,15 +102,15 @@ class BepaSeeds(Wrapper):
     evidence = "abstract"
 
     seed_attempts: NonNegativeInt = 4
-    """Episodes with the plan in their prompt. The first success seeds the cache."""
+    """How many episodes get the plan in their prompt. The first success seeds the cache."""
     plan_column: str = "plan"
     """The task's column with the plan, as text."""
-    trace_column: str = "reference_actions"
-    """For a task without a plan, the column with the expert's actions."""
-    planner: SideModel | None = None
-    """Condenses those actions into a plan. Without it, they are the plan."""
+    actions_column: str = "reference_actions"
+    """The column with the expert's actions, for a task without a plan."""
+    teacher: SideModel | None = None
+    """The model that condenses those actions into a plan. With null, or if it is down, they are the plan."""
     max_tokens: PositiveInt = 128
-    """The most tokens of a plan that it writes."""
+    """The most tokens of a plan that the teacher writes."""
     success_threshold: float = 1.0
     """The least accuracy that succeeds, as for the selector."""
 
@@ -112,7 +132,7 @@ class BepaSeeds(Wrapper):
         if not (plan := await self._plan(tree.task)):
             return grown
         hint = f"Follow this plan:\n{plan}"
-        planned = tree.hinted(hint, labels={"bepa_plan": hint})
+        planned = tree.hinted(hint, labels={PLAN: hint})
         for live in await tree.finish(planned.start() for _ in range(self.seed_attempts)):
             if not live.failed and live.episode.accuracy >= self.success_threshold:
                 live.episode.counted = live.episode.trained = False
@@ -120,29 +140,32 @@ class BepaSeeds(Wrapper):
         return grown
 
     async def _plan(self, task: Task) -> str:
-        if plan := column(task, self.plan_column, None):
-            return plan if isinstance(plan, str) else numbered(reference_actions(task, self.plan_column))
-        trace = numbered(reference_actions(task, self.trace_column))
-        if not trace or self.planner is None:
-            return trace
-        request = REQUEST.format(task=shortened(last_user_message(task.prompt), 2000), trace=shortened(trace, 6000))
-        return await ask(self.planner, request, self.max_tokens) or trace
+        if plan := list_column(task, self.plan_column):
+            return plan if isinstance(plan, str) else numbered(action_lines(task, self.plan_column))
+        actions = numbered(action_lines(task, self.actions_column))
+        if not actions or self.teacher is None:
+            return actions
+        request = REQUEST.format(task=shortened(question_of(task), 2000), actions=shortened(actions, 6000))
+        try:
+            return await ask(self.teacher, request, self.max_tokens) or actions
+        except InfrastructureError as error:
+            logger.warning("bepa takes the actions of task %s as its plan: %s", task.id, error)
+            return actions
 
 
 def _seed(group: Group) -> Episode | None:
-    return next((_for_cache(episode) for episode in group.episodes if "bepa_plan" in episode.labels), None)
+    return next((_for_cache(episode) for episode in group.episodes if PLAN in episode.labels), None)
 
 
 def _for_cache(episode: Episode) -> Episode:
-    """The episode without the plan, and without its ties to the tree and the step that it came from."""
-    labels = {**episode.labels, "injected": True}
-    plan = labels.pop("bepa_plan", None)
+    """A copy to inject in later steps, as if it had been sampled without a plan."""
+    entry = for_replay(episode, "injected", {"injected": True})
+    hint = entry.labels.pop(PLAN, None)
+    return replace(entry, turns=[_without_hint(turn, hint) for turn in entry.turns], counted=True, trained=True)
 
-    def plain(turn: Turn) -> Turn:
-        context = turn.context
-        if plan and context:
-            context = [{**each, "content": each["content"].replace(f"\n\n{plan}", "")} for each in context]
-        return replace(turn, prompt=turn.trained_prompt or turn.prompt, trained_prompt=None, context=context)
 
-    own = replace(episode, id="injected", turns=[*map(plain, episode.turns)], parent=None, labels=labels, arrays={})
-    return replace(own, counted=True, trained=True, train_from=0, replayed=True)
+def _without_hint(turn: Turn, hint: str | None) -> Turn:
+    context = turn.context
+    if hint and context:
+        context = [{**message, "content": message["content"].replace(f"\n\n{hint}", "")} for message in context]
+    return replace(turn, prompt=turn.trained_prompt or turn.prompt, trained_prompt=None, context=context)

@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Guide, Message, SideModel, State, Tree, add_to_message
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
-from verl_agentic_methods._shared.teacher import ask, consult, propose, story
+from verl_agentic_methods._shared.teacher import ask, consult, propose, report_of
 
 REFLECT = """An agent had this instruction: {instruction}
 
@@ -29,12 +29,13 @@ class Instruction(TypedDict):
     text: str
     weight: float
     rewards: list[float]
+    """The mean reward of each of the latest steps that used it."""
 
 
 class Inspo(Guide):
     """Evolves a population of instructions along with the policy. A group gets one, and validation the best.
 
-    It is added to the system message, and its number is the label `instruction`.
+    The instruction is added to the system message, and its id is the episode's label `instruction`.
     """
 
     name = "inspo"
@@ -42,25 +43,25 @@ class Inspo(Guide):
     evidence = "abstract"
 
     instruction: str = "Work out what the task needs, use the tools where they help, and check before you answer."
-    """The one that the population starts from."""
-    optimizer: SideModel = SMALL_CHAT_MODEL
-    """Reviews failures and writes instructions."""
+    """The instruction that the population starts from."""
+    teacher: SideModel = SMALL_CHAT_MODEL
+    """The model that reviews failures and writes instructions. The paper calls it the optimiser."""
     max_tokens: PositiveInt = 96
     """The most tokens of a review or an instruction."""
     population_size: PositiveInt = 7
-    """The most instructions."""
+    """The most instructions in the population."""
     temperature: PositiveFloat = 0.2
-    """Of the softmax over their weights."""
+    """The temperature of the softmax over the instructions' weights, by which a group draws one."""
     window: PositiveInt = 5
-    """A weight is the mean reward of the last so many steps that used the instruction."""
+    """An instruction's weight is the mean reward of the last so many steps that used it."""
     prune_every: NonNegativeInt = 5
     """Every so many steps the worse half is dropped. 0 is never."""
     evolve_every: NonNegativeInt = 15
     """Every so many steps new instructions fill the free places. 0 is never."""
     n_candidates: PositiveInt = 6
-    """How many are written each time."""
+    """How many new instructions the teacher writes each time."""
     n_failures: PositiveInt = 4
-    """How many failures the optimizer reads."""
+    """How many failures the teacher reads before it writes them."""
     verify_size: PositiveInt = 200
     """On how many training tasks the candidates compete, if there are more of them than places."""
     buffer_size: PositiveInt = 256
@@ -68,19 +69,21 @@ class Inspo(Guide):
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         context = tree.context
-        population = context.state(self).get("population") or self._first()
+        population = context.state(self).get("population") or self._initial_population()
         chosen = _ranked(population)[0] if context.validating else self._draw(population, context, tree.task.id)
         episode.labels["instruction"] = chosen["id"]
         return add_to_message(messages, "system", chosen["text"])
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        population = state.setdefault("population", self._first())
+        population = state.setdefault("population", self._initial_population())
         episodes = [episode for group in groups for episode in group.counted]
-        for own in population:
-            if rewards := [each.total_reward for each in episodes if each.labels.get("instruction") == own["id"]]:
-                own["rewards"] = [*own["rewards"], fmean(rewards)][-self.window :]
-                own["weight"] = fmean(own["rewards"])
-        failures = [story(episode) for episode in episodes if episode.accuracy <= 0]
+        for instruction in population:
+            users = [episode for episode in episodes if episode.labels.get("instruction") == instruction["id"]]
+            if users:
+                mean = fmean(episode.total_reward for episode in users)
+                instruction["rewards"] = [*instruction["rewards"], mean][-self.window :]
+                instruction["weight"] = fmean(instruction["rewards"])
+        failures = [report_of(episode) for episode in episodes if episode.accuracy <= 0]
         state["_failures"] = [*state.get("_failures", []), *failures][-self.buffer_size :]
         if self.prune_every and context.step % self.prune_every == 0:
             population[:] = _ranked(population)[: math.ceil(len(population) / 2)]
@@ -89,7 +92,7 @@ class Inspo(Guide):
         context.metrics["inspo/population"] = len(population)
         context.metrics["inspo/best_weight"] = _ranked(population)[0]["weight"]
 
-    def _first(self) -> list[Instruction]:
+    def _initial_population(self) -> list[Instruction]:
         return [Instruction(id=0, text=self.instruction, weight=0.0, rewards=[])]
 
     def _draw(self, population: Sequence[Instruction], context: Context, key: str) -> Instruction:
@@ -116,16 +119,16 @@ class Inspo(Guide):
 
             texts.sort(key=score, reverse=True)
         for text in texts[:places]:
-            state["written"] = state.get("written", 0) + 1
-            population.append(Instruction(id=state["written"], text=text, weight=parent["weight"], rewards=[]))
+            state["last_id"] = state.get("last_id", 0) + 1
+            population.append(Instruction(id=state["last_id"], text=text, weight=parent["weight"], rewards=[]))
 
     async def _write(self, instruction: str, failures: Sequence[str], seed: int) -> list[str]:
         reflection = REFLECT.format(instruction=instruction, failures="\n\n".join(failures))
-        review = await ask(self.optimizer, reflection, self.max_tokens)
+        review = await ask(self.teacher, reflection, self.max_tokens)
         request = REWRITE.format(instruction=instruction, review=review)
-        return await propose(self.optimizer, request, self.n_candidates, self.max_tokens, seed)
+        return await propose(self.teacher, request, self.n_candidates, self.max_tokens, seed)
 
 
 def _ranked(population: Sequence[Instruction]) -> list[Instruction]:
-    """The best first, and of equals the older."""
+    """The best first. Of two with the same weight, the older comes first."""
     return sorted(population, key=lambda each: (-each["weight"], each["id"]))

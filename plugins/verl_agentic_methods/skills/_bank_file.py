@@ -1,15 +1,17 @@
-"""Reads the first skills from a JSON file in SkillRL's format."""
+"""Reads the skills to start with from a JSON file in SkillRL's format."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, StringConstraints, ValidationError
 
 from verl_agentic import InputError
 from verl_agentic_methods.skills._bank import Bank, Relation, Skill
 
+VERSION = 1
 MAX_BYTES = 20_000_000
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -38,7 +40,6 @@ class _Mistake(BaseModel):
 
 
 class _File(BaseModel):
-    version: Literal[1] = 1
     general_skills: list[_Skill] = []
     task_specific_skills: dict[str, list[_Skill]] = Field(
         {}, validation_alias=AliasChoices("task_specific_skills", "query_type_skills")
@@ -55,12 +56,14 @@ def read_bank(path: str) -> Bank:
     bank, links = Bank({}), list[tuple[str, str, Relation]]()
     for number, (entry, task_type) in enumerate(_parsed(path).entries(), 1):
         kind = "skill" if isinstance(entry, _Skill) else "mistake"
-        if (own := entry.id or f"{kind}_{number:04}") in bank.skills:
-            raise InputError(f"{path}: the id '{own}' is used twice")
-        bank.skills[own] = Skill(id=own, text=entry.text(), kind=kind, task_type=task_type, learned=False, stats={})
+        if (skill_id := entry.id or f"{kind}_{number:04}") in bank.skills:
+            raise InputError(f"{path}: the id '{skill_id}' is used twice")
+        bank.skills[skill_id] = Skill(
+            id=skill_id, text=entry.text(), kind=kind, task_type=task_type, learned=False, stats={}
+        )
         if isinstance(entry, _Skill):
-            links += [(other, own, "prerequisite") for other in entry.requires]
-            links += [(own, other, "enhancement") for other in entry.enhances]
+            links += [(other, skill_id, "prerequisite") for other in entry.requires]
+            links += [(skill_id, other, "enhancement") for other in entry.enhances]
     for source, target, relation in links:
         for end in (source, target):
             if end not in bank.skills or bank.skills[end]["kind"] != "skill":
@@ -71,28 +74,38 @@ def read_bank(path: str) -> Bank:
 
 
 def _parsed(path: str) -> _File:
+    record = _read_json(path)
+    if isinstance(record, dict) and (version := record.get("version", VERSION)) != VERSION:
+        raise InputError(f"{path}: its format version is {version!r:.40}, and this verl-agentic reads {VERSION}")
+    try:
+        parsed = _File.model_validate(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = "expected a JSON object" if first["type"] == "model_type" else first["msg"]
+        raise InputError(": ".join(filter(None, [path, ".".join(map(str, first["loc"])), problem]))) from None
+    # Released banks have other keys too, such as `metadata`, so only one that looks like a list of skills is refused.
+    known = {*_File.model_fields, "query_type_skills"}
+    unknown = [key for key in record if key not in known and re.search("(?i)skill|mistake", key)]
+    if unknown or not parsed.model_fields_set:
+        got = f", not `{unknown[0]}`" if unknown else ""
+        raise InputError(f"{path}: expected `general_skills`, `task_specific_skills` or `common_mistakes`{got}")
+    if {"task_specific_skills", "query_type_skills"} <= record.keys():
+        raise InputError(f"{path}: `query_type_skills` is another name for `task_specific_skills`. Give only one")
+    return parsed
+
+
+def _read_json(path: str) -> Any:
     try:
         with Path(path).expanduser().open("rb") as file:
             if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
         record = json.loads(data, object_pairs_hook=_without_repeats)
         json.dumps(record, ensure_ascii=False).encode()  # Half a surrogate pair is valid JSON, but no text.
-        parsed = _File.model_validate(record)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = "expected a JSON object" if first["type"] == "model_type" else first["msg"]
-        raise InputError(": ".join(filter(None, [path, ".".join(map(str, first["loc"])), problem]))) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a JSON file of skills: {error}") from None
-    # Released banks have other keys too, such as `metadata`, so only one that looks like a list of skills is refused.
-    known = {*_File.model_fields, "query_type_skills"}
-    unknown = [key for key in record if key not in known and ("skill" in key or "mistake" in key)]
-    if unknown or not parsed.model_fields_set - {"version"}:
-        got = "".join(f", not `{key}`" for key in unknown[:1])
-        raise InputError(f"{path}: expected `general_skills`, `task_specific_skills` or `common_mistakes`{got}")
-    return parsed
+    return record
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from verl_agentic_methods.skills._bank import Bank
-from verl_agentic_methods.skills._guide import count
+from verl_agentic_methods.skills._bank import Bank, add_to_stat
 
 
 def neighbourhood(bank: Bank, seeds: Sequence[str], depth: int) -> list[str]:
     """The seeds, their prerequisites from near to far, then their other neighbours from heavy to light."""
     found, latest = list(seeds), list(seeds)
     for _ in range(depth):
-        found += (latest := bank.prerequisites(latest))
+        latest = bank.prerequisites(latest)
+        found += latest
     neighbours = sorted(
         (-edge["weight"], other)
         for edge in bank.edges
@@ -22,7 +22,7 @@ def neighbourhood(bank: Bank, seeds: Sequence[str], depth: int) -> list[str]:
 
 
 def in_order(bank: Bank, skills: Sequence[str]) -> list[str]:
-    """Each after its prerequisites, also indirect ones, and otherwise by id."""
+    """Sorts the skills so that each follows its direct and indirect prerequisites. Ties go by id."""
     waiting, ordered = {skill: bank.ancestors(skill) for skill in skills}, []
     while waiting:
         ordered.append(min(skill for skill, ancestors in waiting.items() if ancestors.isdisjoint(waiting)))
@@ -42,22 +42,26 @@ def reinforce(bank: Bank, skills: Sequence[str], amount: float) -> None:
 
 
 def merge(bank: Bank, kept: str, gone: str) -> None:
-    """Does nothing if a third skill lies between the two, as it would become its own prerequisite."""
+    """Gives `kept` the counts and the edges of `gone`, which is removed.
+
+    It does nothing if a third skill lies between the two, as that would become its own prerequisite.
+    """
     for first, last in [(kept, gone), (gone, kept)]:
         if any(first in bank.ancestors(between) for between in bank.ancestors(last)):
             return
     for name, amount in bank.skills[gone]["stats"].items():
-        count(bank.skills[kept], name, amount)
+        add_to_stat(bank.skills[kept], name, amount)
     _hand_over(bank, gone, kept, kept)
 
 
 def split(bank: Bank, gone: str, first: str, second: str) -> None:
-    """Puts a chain of two new skills in its place."""
+    """Replaces `gone` by a chain of two new skills."""
     bank.link(first, second, "prerequisite")
     _hand_over(bank, gone, first, second)
 
 
 def _hand_over(bank: Bank, gone: str, new_target: str, new_source: str) -> None:
+    """Removes `gone`. Edges that led to it now lead to `new_target`, and those that left it leave `new_source`."""
     for edge in bank.remove(gone):
         source, target = (new_source, edge["target"]) if edge["source"] == gone else (edge["source"], new_target)
         bank.link(source, target, edge["relation"], edge["weight"])

@@ -15,6 +15,10 @@ from verl_agentic_methods.skills._retriever import Retriever
 
 logger = logging.getLogger("verl_agentic")
 
+FAILURES_READ = 5
+SKILLS_READ = 20
+"""How many failures, and how many of the latest skills, a teacher reads before it writes a skill."""
+
 NEW_SKILL = """An agent failed these tasks.
 
 {failures}
@@ -27,37 +31,40 @@ Reply with the skill alone."""
 
 
 class SkillGuide(Guide):
+    """A guide whose state is a bank of skills."""
+
     skills_file: str | None = None
-    """The first skills, as JSON in SkillRL's format. A resumed run has those of its checkpoint instead."""
+    """A JSON file of the skills to start with, in SkillRL's format. A resumed run has its checkpoint's instead."""
     type_column: str = "task_type"
     """The column with a task's type. A task without it has its environment's name as its type."""
     embedder: SideModel | None = SideModel(path="sentence-transformers/all-MiniLM-L6-v2")
-    """Tells how similar two texts are. With null, the words that they share do."""
+    """The model that measures how similar two texts are. With null, their word counts are compared."""
     max_tokens: PositiveInt = 64
-    """The most tokens of a skill that a model writes."""
+    """The most tokens of a skill that the teacher writes."""
 
-    _first: State = PrivateAttr()
+    _initial_state: State = PrivateAttr()
 
     def model_post_init(self, context: object) -> None:
-        self._first = (read_bank(self.skills_file) if self.skills_file else Bank({})).state
+        self._initial_state = (read_bank(self.skills_file) if self.skills_file else Bank({})).state
 
     @property
     def retriever(self) -> Retriever:
         return Retriever(self.embedder)
 
     def snapshot(self, context: Context) -> Bank:
-        """To read only."""
+        """The bank as of this step, which must not be changed."""
         state = context.state(self)
-        return Bank(dict(state) if "skills" in state else self._first)
+        return Bank(dict(state) if "skills" in state else self._initial_state)
 
     def writable(self, state: State) -> Bank:
+        """The bank in the trainer's state. The first call fills it from `skills_file`."""
         if "skills" not in state:
-            state |= deepcopy(self._first)
+            state |= deepcopy(self._initial_state)
         return Bank(state)
 
-    def type_of(self, task: Task) -> str:
-        own = column(task, self.type_column, None)
-        return task.environment if own is None else str(own)
+    def task_type(self, task: Task) -> str:
+        value = column(task, self.type_column, None)
+        return task.environment if value in (None, "") else str(value)
 
     def show(self, messages: list[Message], episode: Episode, sections: Mapping[str, Sequence[Skill]]) -> list[Message]:
         """Lists the skills in the system message, and their ids in the label `skills`."""
@@ -65,10 +72,10 @@ class SkillGuide(Guide):
         return add_to_message(messages, "system", listed(sections))
 
     async def write_skills(
-        self, teacher: SideModel, failures: Iterable[str], had: Sequence[Skill], count: int, seed: int
+        self, teacher: SideModel, failures: Iterable[str], existing: Sequence[Skill], count: int, seed: int
     ) -> list[str]:
-        """The teacher is shown the latest of the skills that the agent `had`."""
-        skills = "\n".join(f"- {skill['text']}" for skill in had[-20:]) or "None."
+        """Up to `count` texts of new skills, written after reading the failures and the existing skills."""
+        skills = "\n".join(f"- {skill['text']}" for skill in existing[-SKILLS_READ:]) or "None."
         request = NEW_SKILL.format(failures="\n\n".join(failures), skills=skills)
         return await propose(teacher, request, count, self.max_tokens, seed)
 
@@ -78,12 +85,9 @@ class SkillGuide(Guide):
 
 
 def listed(sections: Mapping[str, Sequence[Skill]]) -> str:
+    """A numbered list under each heading that has skills."""
     return "\n\n".join(
         "\n".join([f"{heading}:", *(f"{number}. {skill['text']}" for number, skill in enumerate(skills, 1))])
         for heading, skills in sections.items()
         if skills
     )
-
-
-def count(skill: Skill, name: str, amount: float = 1) -> None:
-    skill["stats"][name] = skill["stats"].get(name, 0) + amount

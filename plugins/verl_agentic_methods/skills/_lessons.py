@@ -6,7 +6,7 @@ from collections import Counter
 
 from verl_agentic import Call, Episode, SideModel, Task
 from verl_agentic_methods._shared.tasks import last_user_message
-from verl_agentic_methods._shared.teacher import ask, paragraph, story
+from verl_agentic_methods._shared.teacher import ask, first_paragraph, report_of
 from verl_agentic_methods._shared.text import shortened
 
 STRATEGIES = {
@@ -19,18 +19,18 @@ WARNINGS = {
     "pattern": "the pattern of behaviour that led to the failure",
     "diagnostic": "the sign that shows early that an attempt is going wrong",
 }
-REQUEST = "An agent {outcome} this task.\n\n{story}\n\nState {lesson}, in one sentence."
+REQUEST = "An agent {outcome} this task.\n\n{report}\n\nState {lesson}, in one sentence."
 
 
-async def by_model(model: SideModel, episode: Episode, succeeded: bool, max_tokens: int) -> dict[str, str]:
+async def lessons_by_teacher(teacher: SideModel, episode: Episode, succeeded: bool, max_tokens: int) -> dict[str, str]:
     levels, outcome = (STRATEGIES, "solved") if succeeded else (WARNINGS, "failed")
-    requests = (REQUEST.format(outcome=outcome, story=story(episode), lesson=lesson) for lesson in levels.values())
-    replies = await asyncio.gather(*(ask(model, request, max_tokens) for request in requests))
-    return {level: text for level, reply in zip(levels, replies, strict=True) if (text := paragraph(reply))}
+    requests = (REQUEST.format(outcome=outcome, report=report_of(episode), lesson=lesson) for lesson in levels.values())
+    replies = await asyncio.gather(*(ask(teacher, request, max_tokens) for request in requests))
+    return {level: text for level, reply in zip(levels, replies, strict=True) if (text := first_paragraph(reply))}
 
 
-def by_rules(task: Task, episode: Episode, succeeded: bool) -> dict[str, str]:
-    """They describe the calls, never the answer."""
+def lessons_by_rules(task: Task, episode: Episode, succeeded: bool) -> dict[str, str]:
+    """Lessons from fixed sentences. They describe the calls, and never give the answer away."""
     outcomes = [pair for turn in episode.turns for pair in zip(turn.calls, turn.results, strict=False)]
     worked = [call for call, result in outcomes if result.status == "ok"]
     lessons = {}
@@ -41,11 +41,11 @@ def by_rules(task: Task, episode: Episode, succeeded: bool) -> dict[str, str]:
             lessons["method"] = f"This order of calls worked: {', '.join(call.name for call in worked)}."
             lessons["example"] = f"For '{_brief(last_user_message(task.prompt))}': {'; '.join(map(_written, worked))}."
     else:
-        for call, result in [pair for pair in outcomes if pair[1].status != "ok"][:1]:
+        if failed := [(call, result) for call, result in outcomes if result.status != "ok"]:
+            call, result = failed[0]
             lessons["mistake"] = f"The call {_written(call)} failed: {_brief(result.text)}"
-        for written, times in Counter(map(_written, worked)).most_common(1):
-            if times > 1:
-                lessons["pattern"] = f"Repeating {written} did not help."
+        if repeated := [written for written, times in Counter(map(_written, worked)).most_common() if times > 1]:
+            lessons["pattern"] = f"Repeating {repeated[0]} did not help."
         ending = "Running out of turns or tokens" if episode.stop and episode.stop.cut_off else "Stopping"
         last = f"after {_written(outcomes[-1][0])}" if outcomes else "without a call"
         lessons["diagnostic"] = f"{ending} {last} ended in failure."

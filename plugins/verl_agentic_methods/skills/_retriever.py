@@ -1,4 +1,4 @@
-"""Ranks skills by how like a text they are."""
+"""Ranks skills by their similarity to a text."""
 
 import asyncio
 import re
@@ -13,7 +13,8 @@ from cachetools import LRUCache
 from verl_agentic import Array, SideModel
 from verl_agentic_methods.skills._bank import Skill
 
-# A text's row in a request that may still be under way: a group's episodes all ask at the same moment.
+# For each text, the request that embeds it and its row in the result. The request may still be under way, as all the
+# episodes of a group ask at the same moment.
 _embedded: LRUCache[tuple[SideModel, str], tuple[asyncio.Future[Array], int]] = LRUCache(20_000)
 
 
@@ -23,7 +24,7 @@ class Retriever:
     """Without one, a text's vector counts its words."""
 
     async def nearest(self, query: str, skills: Sequence[Skill], count: int, least: float = -1.0) -> list[Skill]:
-        """Up to `count` whose cosine is at least `least`, the most similar first, and equals by id."""
+        """Up to `count` skills whose cosine with the query is at least `least`, most similar first. Ties go by id."""
         if not skills or not count:
             return []
         vectors = await self.vectors([query, *(skill["text"] for skill in skills)])
@@ -32,11 +33,11 @@ class Retriever:
         return [skill for cosine, skill in ranked[:count] if cosine >= least]
 
     async def vectors(self, texts: Sequence[str]) -> Array:
-        """A row of length 1 for each text."""
+        """A unit vector for each text."""
         return await _embeddings(self.embedder, texts) if self.embedder else _word_counts(texts)
 
 
-def words(text: str) -> list[str]:
+def lower_words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
 
 
@@ -54,7 +55,8 @@ async def _embeddings(model: SideModel, texts: Sequence[str]) -> Array:
         request = asyncio.ensure_future(model.embed(missing))
         for row, text in enumerate(missing):
             places[text] = _embedded[model, text] = request, row
-    return np.array([(await asyncio.shield(places[text][0]))[places[text][1]] for text in texts])
+    # Other episodes wait for the same requests, so cancelling this one must not cancel them.
+    return np.array([(await asyncio.shield(request))[row] for request, row in (places[text] for text in texts)])
 
 
 def _failed(request: asyncio.Future[Array]) -> bool:
@@ -62,7 +64,7 @@ def _failed(request: asyncio.Future[Array]) -> bool:
 
 
 def _word_counts(texts: Sequence[str]) -> Array:
-    counts = [Counter(words(text)) for text in texts]
+    counts = [Counter(lower_words(text)) for text in texts]
     columns = {word: index for index, word in enumerate(sorted({word for own in counts for word in own}))}
     rows = np.zeros((len(texts), len(columns)))
     for row, own in zip(rows, counts, strict=True):

@@ -7,12 +7,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from verl_agentic import Context, Episode, Group, Message, SideModel, State, Tree
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL, Rate
 from verl_agentic_methods._shared.tasks import last_user_message
-from verl_agentic_methods._shared.teacher import ask, consult, paragraph, story
+from verl_agentic_methods._shared.teacher import ask, consult, first_paragraph, report_of
 from verl_agentic_methods.skills import _graph as graph
-from verl_agentic_methods.skills._bank import Bank, Skill
-from verl_agentic_methods.skills._guide import SkillGuide, count
-
-FAILURES_READ = 5
+from verl_agentic_methods.skills._bank import Bank, Skill, add_to_stat
+from verl_agentic_methods.skills._guide import FAILURES_READ, SkillGuide
 
 RELATE = """Skill 1: {old}
 Skill 2: {new}
@@ -34,30 +32,30 @@ class SkillGraph(SkillGuide):
     evidence = "abstract"
 
     teacher: SideModel = SMALL_CHAT_MODEL
-    """Writes, links and splits skills."""
+    """The model that writes, links and splits skills."""
     seed_k: PositiveInt = 3
-    """From how many of the skills most like the task a lookup starts."""
+    """A lookup starts from this many skills: those most similar to the task."""
     depth: NonNegativeInt = 2
-    """How many prerequisite edges it goes back."""
+    """How many prerequisite edges a lookup follows back from them."""
     max_skills: PositiveInt = 8
     """The most skills shown."""
     reinforce: Rate = 0.05
-    """What a success adds to the edges among its skills."""
+    """What a success adds to the weights of the edges among its skills."""
     decay: Rate = 0.99
     """Multiplies the edges' weights at each update."""
     min_weight: Rate = 0.05
-    """A lighter edge is then dropped, unless it is a prerequisite."""
+    """An edge that decays below this is dropped, unless it is a prerequisite."""
     min_uses: PositiveInt = 20
     """How many episodes must have seen a skill before it is removed or split."""
     retire_below: Rate = 0.15
-    """The success rate below which it is removed."""
+    """A skill whose episodes succeed at a lower rate is removed."""
     merge_above: float = 0.85
-    """The similarity from which two skills become the older one."""
+    """Two skills that are at least this similar are merged into the older one."""
     update_every: PositiveInt = 5
-    """Steps between updates."""
+    """Every so many steps the graph is pruned, merged and extended."""
     max_new_skills: NonNegativeInt = 3
     """The most skills that the teacher adds in an update. A split adds one."""
-    success_threshold: float = 1.0
+    correct_threshold: float = 1.0
     """The least accuracy that succeeds."""
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
@@ -70,10 +68,10 @@ class SkillGraph(SkillGuide):
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         bank, failures = self.writable(state), []
         for episode in (episode for group in groups for episode in group.counted):
-            skills, succeeded = bank.known(episode.labels.get("skills", ())), episode.accuracy >= self.success_threshold
+            skills, succeeded = bank.known(episode.labels.get("skills", ())), episode.accuracy >= self.correct_threshold
             for skill in skills:
-                count(skill, "uses")
-                count(skill, "successes", succeeded)
+                add_to_stat(skill, "uses")
+                add_to_stat(skill, "successes", succeeded)
             if succeeded:
                 graph.reinforce(bank, [skill["id"] for skill in skills], self.reinforce)
             else:
@@ -96,16 +94,22 @@ class SkillGraph(SkillGuide):
                 bank.remove(skill["id"])
 
     async def _merge_twins(self, bank: Bank) -> None:
-        if len(nodes := _nodes(bank)) > 1:
-            vectors = await self.retriever.vectors([skill["text"] for skill in nodes])
-            for older, newer in np.argwhere(np.triu((vectors @ vectors.T).round(6) >= self.merge_above, 1)):
-                if len(bank.known(pair := [nodes[older]["id"], nodes[newer]["id"]])) == 2:
-                    graph.merge(bank, *pair)
+        if len(nodes := _nodes(bank)) < 2:
+            return
+        vectors = await self.retriever.vectors([skill["text"] for skill in nodes])
+        similar = (vectors @ vectors.T).round(6) >= self.merge_above
+        for older, newer in np.argwhere(np.triu(similar, 1)):
+            kept, gone = nodes[older]["id"], nodes[newer]["id"]
+            if kept in bank.skills and gone in bank.skills:  # An earlier merge may have removed one.
+                graph.merge(bank, kept, gone)
 
     async def _extend(self, bank: Bank, failures: Sequence[Episode], seed: int) -> None:
+        """The teacher may split the weakest skill that the failures saw. It then writes new ones, and links them."""
         seen = self._tried(bank.known(sorted({skill for each in failures for skill in each.labels.get("skills", ())})))
-        room = self.max_new_skills - bool(seen and await self._split(bank, min(seen, key=_success_rate)))
-        for text in await self.write_skills(self.teacher, map(story, failures), _nodes(bank), room, seed):
+        room = self.max_new_skills
+        if seen and await self._split(bank, min(seen, key=_success_rate)):
+            room -= 1
+        for text in await self.write_skills(self.teacher, map(report_of, failures), _nodes(bank), room, seed):
             nearest = await self.retriever.nearest(text, _nodes(bank), 1)
             if (new := bank.learn(text)) and nearest:
                 old = nearest[0]
@@ -118,11 +122,14 @@ class SkillGraph(SkillGuide):
                         bank.link(new["id"], old["id"], "enhancement", 0.5)
 
     async def _split(self, bank: Bank, skill: Skill) -> bool:
+        """Whether the teacher made two new skills of it."""
         if await self._choice(IS_TWO.format(skill=skill["text"]), ["No", "Yes"]) == "No":
             return False
         requests = (STEP.format(skill=skill["text"], which=which) for which in ("first", "second"))
-        steps = map(paragraph, await asyncio.gather(*(ask(self.teacher, each, self.max_tokens) for each in requests)))
-        first, second = (step and bank.learn(step, skill["task_type"]) for step in steps)
+        steps = map(
+            first_paragraph, await asyncio.gather(*(ask(self.teacher, each, self.max_tokens) for each in requests))
+        )
+        first, second = (bank.learn(step, skill["task_type"]) if step else None for step in steps)
         if first and second:
             graph.split(bank, skill["id"], first["id"], second["id"])
         elif half := first or second:

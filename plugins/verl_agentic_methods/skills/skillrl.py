@@ -3,17 +3,17 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Message, Setup, Shaper, SideModel, State, Tree
 from verl_agentic_methods._shared.episodes import is_invalid
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 from verl_agentic_methods._shared.tasks import last_user_message
-from verl_agentic_methods._shared.teacher import consult, story
-from verl_agentic_methods.skills._guide import SkillGuide
+from verl_agentic_methods._shared.teacher import consult, report_of
+from verl_agentic_methods.skills._bank import Bank
+from verl_agentic_methods.skills._guide import FAILURES_READ, SkillGuide
 
 MISTAKES_SHOWN = 5
-FAILURES_READ = 5
 
 
 class SkillRl(SkillGuide):
@@ -24,17 +24,17 @@ class SkillRl(SkillGuide):
     evidence = "code"
 
     teacher: SideModel = SMALL_CHAT_MODEL
-    """Writes new skills."""
+    """The model that writes new skills."""
     retrieval_mode: Literal["template", "embedding"] = "template"
     """`template` shows every learned skill and then the first of the file's, and `embedding` the most similar."""
     top_k: NonNegativeInt = 6
     """How many general skills are shown. With `template`, learned ones may exceed it."""
     task_top_k: NonNegativeInt | None = None
-    """How many of the task's type. By default, all with `template` and `top_k` with `embedding`."""
+    """How many skills of the task's type are shown. With null, all with `template` and `top_k` with `embedding`."""
     update_threshold: float = 0.4
     """Skills are written if a task type's held-out accuracy is below this."""
     max_new_skills: NonNegativeInt = 3
-    """The most that an update adds."""
+    """The most skills that an update adds."""
     update_every: PositiveInt = 5
     """A validation leads to an update if at least so many steps have passed since the last that did."""
 
@@ -44,7 +44,7 @@ class SkillRl(SkillGuide):
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         bank = self.snapshot(tree.context)
-        general, own = bank.of("skill", None), bank.of("skill", self.type_of(tree.task))
+        general, own = bank.select("skill", None), bank.select("skill", self.task_type(tree.task))
         if self.retrieval_mode == "template":
             learned = [skill for skill in general if skill["learned"]]
             initial = [skill for skill in general if not skill["learned"]]
@@ -54,27 +54,30 @@ class SkillRl(SkillGuide):
             task, own_count = last_user_message(messages), self.top_k if self.task_top_k is None else self.task_top_k
             general = await self.retriever.nearest(task, general, self.top_k)
             own = await self.retriever.nearest(task, own, own_count)
-        mistakes = bank.of("mistake", None)[:MISTAKES_SHOWN]
+        mistakes = bank.select("mistake", None)[:MISTAKES_SHOWN]
         sections = {"General skills": general, "Skills for this task": own, "Mistakes to avoid": mistakes}
         return self.show(messages, episode, sections)
 
     def after_validation(self, state: State, groups: Sequence[Group], context: Context) -> None:
         bank = self.writable(state)
-        if context.step >= state.get("next_update", 0):
-            state["next_update"] = context.step + self.update_every
-            failures = [story(each) for group in groups for each in group.counted if each.accuracy <= 0]
-            if failures and self._has_weak_type(groups):
-                had, seed = [*bank.skills.values()], context.rng(self.name).getrandbits(30)
-                writing = self.write_skills(self.teacher, failures[:FAILURES_READ], had, self.max_new_skills, seed)
-                for text in consult(self, writing, context) or ():
-                    bank.learn(text)
+        if "last_update_step" not in state or context.step >= state["last_update_step"] + self.update_every:
+            state["last_update_step"] = context.step
+            self._learn_from_failures(bank, groups, context)
         context.metrics["skillrl/skills"] = len(bank.skills)
+
+    def _learn_from_failures(self, bank: Bank, groups: Sequence[Group], context: Context) -> None:
+        failures = [episode for group in groups for episode in group.counted if episode.accuracy <= 0]
+        if failures and self._has_weak_type(groups):
+            reports, seed = map(report_of, failures[:FAILURES_READ]), context.rng(self.name).getrandbits(30)
+            writing = self.write_skills(self.teacher, reports, [*bank.skills.values()], self.max_new_skills, seed)
+            for text in consult(self, writing, context) or ():
+                bank.learn(text)
 
     def _has_weak_type(self, groups: Sequence[Group]) -> bool:
         accuracies = defaultdict(list)
         for group in groups:
             for episode in group.counted:
-                accuracies[self.type_of(group.task)].append(episode.accuracy)
+                accuracies[self.task_type(group.task)].append(episode.accuracy)
         return any(fmean(own) < self.update_threshold for own in accuracies.values())
 
 
@@ -85,8 +88,8 @@ class SkillRlPenalty(Shaper):
     paper = SkillRl.paper
     evidence = "code"
 
-    invalid_penalty: float = 0.1
-    """The penalty."""
+    invalid_penalty: NonNegativeFloat = 0.1
+    """What such a turn loses."""
 
     def shape(self, groups: Sequence[Group], context: Context) -> None:
         for turn in (turn for group in groups for episode in group.episodes for turn in episode.turns):

@@ -1,19 +1,20 @@
+"""SLEA-RL's advantage. Its library of lessons is in `slea_rl.py`."""
+
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from verl_agentic import Array, Episode, discount, standardize
-from verl_agentic_methods._shared.episodes import turn_rewards
+from verl_agentic import Array, Episode, discount
 from verl_agentic_methods._shared.parameters import Rate
-from verl_agentic_methods._shared.state_credit import Mode, StateCredit
+from verl_agentic_methods._shared.state_credit import NormalizedCredit, OutcomeWithTurns
 from verl_agentic_methods._shared.turn_credit import on_every_turn
 from verl_agentic_methods.skills._retriever import alike
 from verl_agentic_methods.skills.slea_rl import SleaLibrary
 
 
-class SleaCredit(StateCredit):
-    """GiGPO's two levels of credit, with states that may be grouped by how alike their text is."""
+class SleaCredit(OutcomeWithTurns, NormalizedCredit):
+    """GiGPO's two levels of credit, with states that may be grouped by how similar their text is."""
 
     name = "slea_rl"
     paper = SleaLibrary.paper
@@ -21,41 +22,29 @@ class SleaCredit(StateCredit):
 
     step_advantage_w: NonNegativeFloat = 1.0
     """The weight of the step term."""
-    mode: Mode = "mean_norm"
-    """`mean_norm` subtracts the mean. `mean_std_norm` also divides by the sample standard deviation."""
     enable_similarity: bool = False
-    """Whether a turn joins the first group whose first state is like its own, rather than equal."""
+    """Whether a turn is compared with those whose state is similar to its own, and not only equal."""
     similarity_thresh: Rate = 0.95
-    """The least difflib ratio of states that are alike."""
+    """The least difflib ratio of two similar states."""
 
     def credit(self, episodes: Sequence[Episode]) -> Array:
-        rewards, scale = _rewards(episodes), self.mode == "mean_std_norm"
+        rewards = [self.rewards(episode) for episode in episodes]
         totals = on_every_turn(episodes, [own.sum() for own in rewards])
-        # As in the authors' code, a lone reward is compared with mean 0 and deviation 1.
-        credit = standardize(totals, scale=scale, eps=self.eps) if len(totals) > 1 else totals / (1 + scale * self.eps)
         returns = np.concatenate([discount(own, self.gamma) for own in rewards])
-        for turns in self._by_state(episodes):
-            credit[turns] += self.step_advantage_w * standardize(returns[turns], scale=scale, eps=self.eps)
-        return credit
+        return self.episode_term(totals) + self.step_advantage_w * self.within_states(episodes, returns, self.normalize)
 
-    def _by_state(self, episodes: Sequence[Episode]) -> list[list[int]]:
-        groups: dict[Hashable, list[int]] = {}
+    def turns_by_state(self, episodes: Sequence[Episode]) -> list[list[int]]:
+        if not self.enable_similarity:
+            return super().turns_by_state(episodes)
+        # A turn joins the first cluster whose first state is similar to its own.
+        clusters: dict[Hashable, list[int]] = {}
         keys = (self.state_key(episode, index) for episode in episodes for index in range(len(episode.turns)))
         for position, key in enumerate(keys):
-            if self.enable_similarity:
-                key = next((first for first in groups if self._alike(key, first)), key)
-            groups.setdefault(key, []).append(position)
-        return list(groups.values())
+            first = next((first for first in clusters if self._alike(key, first)), key)
+            clusters.setdefault(first, []).append(position)
+        return list(clusters.values())
 
-    def _alike(self, key: Hashable, first: Hashable) -> bool:
-        text, other = (each[-1] if isinstance(each, tuple) else each for each in (key, first))
+    def _alike(self, key: Hashable, other_key: Hashable) -> bool:
+        # A key that stands in for a missing state is a pair whose last item is the text.
+        text, other = (each[-1] if isinstance(each, tuple) else each for each in (key, other_key))
         return isinstance(text, str) and isinstance(other, str) and alike(text, other, self.similarity_thresh)
-
-
-def _rewards(episodes: Sequence[Episode]) -> list[Array]:
-    """By turn. If every outcome only repeats the sum of its turns' rewards, as in the authors' data, it counts once."""
-    rewards = [turn_rewards(episode) for episode in episodes]
-    if all(np.isclose(episode.reward, sum(turn.reward for turn in episode.turns)) for episode in episodes):
-        for own, episode in zip(rewards, episodes, strict=True):
-            own[-1:] -= episode.reward
-    return rewards

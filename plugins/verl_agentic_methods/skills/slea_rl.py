@@ -1,20 +1,31 @@
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypedDict
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from verl_agentic import Context, Episode, Group, Message, SideModel, State, Tree
+from verl_agentic import Context, Episode, Group, Message, SideModel, State, Task, Tree
 from verl_agentic_methods._shared.tasks import last_user_message
 from verl_agentic_methods._shared.teacher import consult
 from verl_agentic_methods.skills._bank import Bank, Skill
 from verl_agentic_methods.skills._guide import SkillGuide, listed
-from verl_agentic_methods.skills._lessons import WARNINGS, by_model, by_rules
-from verl_agentic_methods.skills._retriever import alike, words
+from verl_agentic_methods.skills._lessons import WARNINGS, lessons_by_rules, lessons_by_teacher
+from verl_agentic_methods.skills._retriever import alike, lower_words
 
 EPISODES_READ = 5
 NEW_STRATEGIES, NEW_WARNINGS = 10, 5
+"""A step reads no further episodes of that kind once it has added so many lessons."""
 ALIKE = 0.85
+"""The similarity at which two lessons are repeats, or two observations are in one cluster."""
+CHARS_COMPARED = 300
 CLUSTERS_KEPT = 100
+
+
+class Cluster(TypedDict):
+    """An observation and the ids of the lessons that it got, which similar observations get too."""
+
+    task_type: str
+    observation: str
+    lessons: list[str]
 
 
 class SleaLibrary(SkillGuide):
@@ -27,10 +38,10 @@ class SleaLibrary(SkillGuide):
     paper = "github.com/kingofspace0wzz/slea-rl"
     evidence = "code"
 
-    extractor: SideModel | None = None
-    """Writes the lessons. Without it, rules describe the episode's calls."""
+    teacher: SideModel | None = None
+    """The model that writes the lessons. With null, rules describe the episode's calls."""
     retrieval_mode: Literal["similarity", "clustered", "score"] = "similarity"
-    """`clustered` reuses what a like observation got in an earlier step, and `score` ignores the observation."""
+    """`clustered` reuses what a similar observation got in an earlier step, and `score` ignores the observation."""
     top_k_golden: NonNegativeInt = 2
     """How many strategies are shown."""
     top_k_warning: NonNegativeInt = 1
@@ -42,8 +53,8 @@ class SleaLibrary(SkillGuide):
     warmup_steps: NonNegativeInt = 5
     """Nothing is shown before this step."""
     min_library_size: NonNegativeInt = 10
-    """Nor while there are fewer lessons than this."""
-    success_threshold: float = 0.5
+    """Nothing is shown while there are fewer lessons than this."""
+    correct_threshold: float = 0.5
     """The least accuracy of an episode that gives strategies. The others give warnings."""
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
@@ -55,67 +66,79 @@ class SleaLibrary(SkillGuide):
         found = await self._look_up(_observation(episode, turns), tree) if turns else earlier[0]
         episode.labels["lessons"] = [*earlier[:turns], found]
         lessons = self.snapshot(tree.context).known(found)
-        return listed({"What has worked": _zone(lessons, warnings=False), "Warnings": _zone(lessons, warnings=True)})
+        return listed({"What has worked": _strategies(lessons), "Warnings": _warnings(lessons)})
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         bank = self.writable(state)
-        ranked = [(group.task, episode) for group in groups for episode in group.counted]
-        ranked.sort(key=lambda pair: (pair[1].accuracy, pair[1].total_reward))
-        for succeeded, enough in [(True, NEW_STRATEGIES), (False, NEW_WARNINGS)]:
-            side = [pair for pair in ranked if (pair[1].accuracy >= self.success_threshold) == succeeded]
-            for task, episode in (side[::-1] if succeeded else side)[:EPISODES_READ]:
-                if enough <= 0:
-                    break
-                if self.extractor:
-                    lessons = consult(self, by_model(self.extractor, episode, succeeded, self.max_tokens), context)
-                else:
-                    lessons = by_rules(task, episode, succeeded)
-                score = episode.accuracy if succeeded else 1 - episode.accuracy
-                for level, text in (lessons or {}).items():
-                    enough -= self._admit(bank, text, level, self.type_of(task), score)
+        worst_first = [(group.task, episode) for group in groups for episode in group.counted]
+        worst_first.sort(key=lambda pair: (pair[1].accuracy, pair[1].total_reward))
+        successes = [(task, episode) for task, episode in reversed(worst_first) if self._succeeded(episode)]
+        failures = [(task, episode) for task, episode in worst_first if not self._succeeded(episode)]
+        for attempts, enough in [(successes, NEW_STRATEGIES), (failures, NEW_WARNINGS)]:
+            added = 0
+            for task, episode in attempts[:EPISODES_READ]:
+                if added < enough:
+                    added += self._learn_from(task, episode, bank, context)
         if self.retrieval_mode == "clustered":
             self._remember_lookups(bank, groups)
         context.metrics["slea_rl/lessons"] = len(bank.skills)
 
     async def _look_up(self, observation: str, tree: Tree) -> list[str]:
-        bank, task_type = self.snapshot(tree.context), self.type_of(tree.task)
+        bank, task_type = self.snapshot(tree.context), self.task_type(tree.task)
         if tree.context.step < self.warmup_steps or len(bank.skills) < self.min_library_size:
             return []
-        if self.retrieval_mode == "clustered" and (remembered := _cluster(bank, task_type, observation)):
-            return list(remembered)
-        own, found = [skill for skill in bank.skills.values() if skill["task_type"] in (task_type, None)], []
-        for warnings, count in [(False, self.top_k_golden), (True, self.top_k_warning)]:
+        if self.retrieval_mode == "clustered" and (remembered := _remembered(bank, task_type, observation)):
+            return remembered
+        usable, found = [skill for skill in bank.skills.values() if skill["task_type"] in (task_type, None)], []
+        for lessons, count in [(_strategies(usable), self.top_k_golden), (_warnings(usable), self.top_k_warning)]:
             if self.retrieval_mode == "score":
-                found += sorted(_zone(own, warnings), key=_score, reverse=True)[:count]
+                found += sorted(lessons, key=_score, reverse=True)[:count]
             else:
-                found += await self.retriever.nearest(observation, _zone(own, warnings), count)
+                found += await self.retriever.nearest(observation, lessons, count)
         return [lesson["id"] for lesson in found]
 
+    def _succeeded(self, episode: Episode) -> bool:
+        return episode.accuracy >= self.correct_threshold
+
+    def _learn_from(self, task: Task, episode: Episode, bank: Bank, context: Context) -> int:
+        """Offers the episode's lessons to the library, and returns how many it admitted."""
+        succeeded = self._succeeded(episode)
+        if self.teacher:
+            writing = lessons_by_teacher(self.teacher, episode, succeeded, self.max_tokens)
+            lessons = consult(self, writing, context) or {}
+        else:
+            lessons = lessons_by_rules(task, episode, succeeded)
+        score = episode.accuracy if succeeded else 1 - episode.accuracy
+        return sum(self._admit(bank, text, level, self.task_type(task), score) for level, text in lessons.items())
+
     def _admit(self, bank: Bank, text: str, level: str, task_type: str, score: float) -> bool:
-        zone = _zone([*bank.skills.values()], level in WARNINGS)
-        for other in zone:
+        """A repeat only raises the earlier lesson's score. In a full level, a lesson must beat the worst one."""
+        is_warning = level in WARNINGS
+        others = (_warnings if is_warning else _strategies)(bank.skills.values())
+        for other in others:
             if other["task_type"] in (task_type, None) and _repeats(text, other["text"]):
                 other["stats"]["score"] = max(_score(other), score)
                 return False
-        peers = [other for other in zone if other["kind"] == level]
-        if len(peers) >= (self.warning_capacity if level in WARNINGS else self.golden_capacity):
+        peers = [other for other in others if other["kind"] == level]
+        if len(peers) >= (self.warning_capacity if is_warning else self.golden_capacity):
             if score <= _score(worst := min(peers, key=_score)):
                 return False
             bank.remove(worst["id"])
         return bank.learn(text, task_type, level, score=score) is not None
 
     def _remember_lookups(self, bank: Bank, groups: Sequence[Group]) -> None:
-        """A cluster that has lost a lesson is forgotten, so that its next observation looks afresh."""
-        clusters = bank.state.setdefault("clusters", [])
-        clusters[:] = [cluster for cluster in clusters if set(cluster[2]) <= bank.skills.keys()]
-        for task_type, episode in ((self.type_of(group.task), each) for group in groups for each in group.counted):
+        clusters: list[Cluster] = bank.state.setdefault("clusters", [])
+        # A cluster that has lost a lesson is forgotten, so that its next observation is looked up afresh.
+        clusters[:] = [cluster for cluster in clusters if set(cluster["lessons"]) <= bank.skills.keys()]
+        for task_type, episode in ((self.task_type(group.task), each) for group in groups for each in group.counted):
             for turn, found in enumerate(episode.labels.get("lessons", [])[: len(episode.turns)]):
                 seen, usable = _observation(episode, turn), found and set(found) <= bank.skills.keys()
-                if usable and len(clusters) < CLUSTERS_KEPT and not _cluster(bank, task_type, seen):
-                    clusters.append([task_type, seen[:300], list(found)])
+                if usable and len(clusters) < CLUSTERS_KEPT and not _remembered(bank, task_type, seen):
+                    clusters.append(Cluster(task_type=task_type, observation=seen[:CHARS_COMPARED], lessons=[*found]))
 
 
 def _observation(episode: Episode, turn: int) -> str:
+    """What the model saw last before this turn."""
     if turn == 0:
         return last_user_message(episode.turns[0].context or [])
     before = episode.turns[turn - 1]
@@ -123,13 +146,25 @@ def _observation(episode: Episode, turn: int) -> str:
     return "\n".join(result.text for result in before.results) or reply or before.speech
 
 
-def _cluster(bank: Bank, task_type: str, observation: str) -> Sequence[str]:
-    clusters = (cluster for cluster in bank.state.get("clusters", ()) if cluster[0] == task_type)
-    return next((lessons for _, first, lessons in clusters if alike(observation[:300], first, ALIKE)), ())
+def _remembered(bank: Bank, task_type: str, observation: str) -> list[str]:
+    """The lessons of the first cluster that the observation belongs to, if there is one."""
+    for cluster in bank.state.get("clusters", ()):
+        if cluster["task_type"] == task_type and alike(observation[:CHARS_COMPARED], cluster["observation"], ALIKE):
+            return list(cluster["lessons"])
+    return []
 
 
-def _zone(lessons: Sequence[Skill], warnings: bool) -> list[Skill]:
-    return [lesson for lesson in lessons if (lesson["kind"] in WARNINGS) == warnings]
+def _is_warning(lesson: Skill) -> bool:
+    """A `skills_file`'s common mistakes are warnings too, as `mistake` is one of the levels."""
+    return lesson["kind"] in WARNINGS
+
+
+def _strategies(lessons: Iterable[Skill]) -> list[Skill]:
+    return [lesson for lesson in lessons if not _is_warning(lesson)]
+
+
+def _warnings(lessons: Iterable[Skill]) -> list[Skill]:
+    return [lesson for lesson in lessons if _is_warning(lesson)]
 
 
 def _score(lesson: Skill) -> float:
@@ -137,5 +172,8 @@ def _score(lesson: Skill) -> float:
 
 
 def _repeats(text: str, other: str) -> bool:
-    own, others = set(words(text)), set(words(other))
-    return len(own & others) > ALIKE * len(own | others) or alike(text.lower()[:300], other.lower()[:300], ALIKE + 1e-9)
+    """Whether the two texts' share of common words, or their difflib ratio, is strictly above `ALIKE`."""
+    words, other_words = set(lower_words(text)), set(lower_words(other))
+    if len(words & other_words) > ALIKE * len(words | other_words):
+        return True
+    return alike(text.lower()[:CHARS_COMPARED], other.lower()[:CHARS_COMPARED], ALIKE + 1e-9)

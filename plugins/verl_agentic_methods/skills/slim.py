@@ -7,12 +7,11 @@ from pydantic import NonNegativeInt, PositiveInt
 from verl_agentic import Context, Episode, Group, Message, Setup, SideModel, State, Tree
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL, Rate
 from verl_agentic_methods._shared.tasks import last_user_message
-from verl_agentic_methods._shared.teacher import consult, story
-from verl_agentic_methods.skills._bank import Bank, Skill
-from verl_agentic_methods.skills._guide import SkillGuide, count
+from verl_agentic_methods._shared.teacher import consult, report_of
+from verl_agentic_methods.skills._bank import Bank, Skill, add_to_stat
+from verl_agentic_methods.skills._guide import FAILURES_READ, SkillGuide
 
 FAILURES_KEPT = 32
-FAILURES_READ = 5
 
 
 class Slim(SkillGuide):
@@ -22,33 +21,33 @@ class Slim(SkillGuide):
     paper = "arXiv 2605.10923"
     evidence = "code"
 
-    creator: SideModel = SMALL_CHAT_MODEL
-    """Writes new skills."""
+    teacher: SideModel = SMALL_CHAT_MODEL
+    """The model that writes new skills."""
     top_k: NonNegativeInt = 3
     """How many skills of the task's type are shown, beside all general ones."""
     tau_embedding: float = 0.45
-    """The least similarity to the task that they must have."""
+    """The least similarity to the task that a skill of its type must have to be shown."""
     audit_every: PositiveInt = 5
     """A validation leads to an audit if at least so many steps have passed since the last that did."""
     max_audit_skills: NonNegativeInt = 4
     """How many of the most used task skills are audited, beside the general ones as a unit."""
     ema_beta: Rate = 0.9
-    """How much of a skill's earlier worth an audit keeps."""
+    """A skill's worth is a moving average of the success rate that it adds. This is the earlier value's share."""
     tau_keep: float = 0.03
-    """A skill worth at least this is useful."""
+    """No successors are written for a task type that has a skill worth at least this."""
     tau_retire: float = 0.001
-    """One worth less than this is useless."""
+    """A skill that is worth less than this is useless."""
     patience: PositiveInt = 3
     """How many audits in a row must find a skill useless before it is retired."""
     n_min: NonNegativeInt = 30
-    """How many episodes must have seen it by then."""
+    """How many episodes must have seen a skill before it is retired."""
     tau_expand: float = 0.4
     """A skill may get successors if its episodes' success rate is below this."""
     n_expand: PositiveInt = 20
-    """How many failures it must have gathered for that."""
+    """How many failures a skill must have gathered before it gets successors."""
     max_new_skills: NonNegativeInt = 2
-    """The most successors that it gets at once."""
-    success_threshold: float = 1.0
+    """The most successors that a skill gets in one audit."""
+    correct_threshold: float = 1.0
     """The least accuracy that succeeds."""
 
     def check(self, setup: Setup) -> None:
@@ -58,35 +57,34 @@ class Slim(SkillGuide):
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         bank = self.snapshot(tree.context)
-        own = bank.of("skill", self.type_of(tree.task))
+        own = bank.select("skill", self.task_type(tree.task))
         own = await self.retriever.nearest(last_user_message(messages), own, self.top_k, self.tau_embedding)
-        return self.show(messages, episode, {"General skills": bank.of("skill", None), "Skills for this task": own})
+        return self.show(messages, episode, {"General skills": bank.select("skill", None), "Skills for this task": own})
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         self._count_uses(self.writable(state), groups)
 
     def after_validation(self, state: State, groups: Sequence[Group], context: Context) -> None:
         bank = self.writable(state)
-        if not bank.skills or context.step < state.get("audited", 0) + self.audit_every:
+        if not bank.skills or context.step < state.get("last_audit_step", 0) + self.audit_every:
             return
-        state["audited"] = context.step
-        if not any("skills" in episode.labels for group in groups for episode in group.counted):  # It had no guides.
+        state["last_audit_step"] = context.step
+        if not any("skills" in episode.labels for group in groups for episode in group.counted):
+            # Validation ran without the guides, so its tasks are played again with them.
             groups = context.probe(self, state, [group.task for group in groups])
         uses = self._count_uses(bank, groups)
         used = [skill for skill in bank.known(uses) if skill["task_type"] is not None]
         failures = state.setdefault("_failures", {})
         for skill in used:
-            new = [story(each) for each in _users(skill, groups) if each.accuracy < self.success_threshold]
+            new = [report_of(each) for each in _users(skill, groups) if each.accuracy < self.correct_threshold]
             failures[skill["id"]] = [*failures.get(skill["id"], []), *new][-FAILURES_KEPT:]
-        used.sort(key=lambda each: (-uses[each["id"]], _worth(each), -each["stats"].get("streak", 0), each["id"]))
-        units = [bank.of("skill", None), *([skill] for skill in used[: self.max_audit_skills])]
-        rates = [(unit, self._audit(unit, bank, groups, context)) for unit in units if unit and uses[unit[0]["id"]]]
-        for skill in (skill for unit, _ in rates for skill in unit):
-            if skill["stats"].get("streak", 0) >= self.patience and skill["stats"]["uses"] >= self.n_min:
+        audits = [(unit, self._audit(unit, bank, groups, context)) for unit in self._units(bank, used, uses)]
+        for skill in (skill for unit, _ in audits for skill in unit):
+            if _streak(skill) >= self.patience and skill["stats"]["uses"] >= self.n_min:
                 bank.remove(skill["id"])
                 state.setdefault("_retired", []).append(skill)
-        for (skill, *_), rate in rates:
-            if skill["task_type"] is not None and rate < self.tau_expand:
+        for (skill, *_), success_rate in audits:
+            if skill["task_type"] is not None and success_rate < self.tau_expand:
                 self._expand(skill, bank, failures[skill["id"]], context)
         state["_failures"] = {skill: own for skill, own in failures.items() if skill in bank.skills}
         context.metrics.update({"slim/skills": len(bank.skills), "slim/retired": len(state.get("_retired", ()))})
@@ -94,8 +92,14 @@ class Slim(SkillGuide):
     def _count_uses(self, bank: Bank, groups: Sequence[Group]) -> Counter[str]:
         uses = Counter(skill for group in groups for each in group.counted for skill in each.labels.get("skills", ()))
         for skill in bank.known(uses):
-            count(skill, "uses", uses[skill["id"]])
+            add_to_stat(skill, "uses", uses[skill["id"]])
         return uses
+
+    def _units(self, bank: Bank, used: Sequence[Skill], uses: Counter[str]) -> list[list[Skill]]:
+        """What to audit: all the general skills together, then each of the most used task skills alone."""
+        ranked = sorted(used, key=lambda skill: (-uses[skill["id"]], _worth(skill), -_streak(skill), skill["id"]))
+        units = [bank.select("skill", None), *([skill] for skill in ranked[: self.max_audit_skills])]
+        return [unit for unit in units if unit and uses[unit[0]["id"]]]
 
     def _audit(self, unit: Sequence[Skill], bank: Bank, groups: Sequence[Group], context: Context) -> float:
         """Updates the worth of these skills, which are always shown together, and returns their success rate."""
@@ -103,29 +107,37 @@ class Slim(SkillGuide):
         others = {key: skill for key, skill in bank.skills.items() if skill not in unit}
         tasks = [group.task for group in groups if _users(unit[0], [group])]
         reruns = [episode for group in context.probe(self, {"skills": others}, tasks) for episode in group.counted]
-        for skill in unit if reruns else ():
-            worth = self.ema_beta * _worth(skill) + (1 - self.ema_beta) * (rate - self._success_rate(reruns))
-            streak = skill["stats"].get("streak", 0) + 1 if worth < self.tau_retire else 0
-            skill["stats"].update(worth=worth, streak=streak)
+        if not reruns:  # The infrastructure failed them all, so nothing was measured.
+            return rate
+        gain = rate - self._success_rate(reruns)
+        for skill in unit:
+            worth = self.ema_beta * _worth(skill) + (1 - self.ema_beta) * gain
+            skill["stats"].update(worth=worth, streak=_streak(skill) + 1 if worth < self.tau_retire else 0)
         return rate
 
     def _expand(self, skill: Skill, bank: Bank, failures: list[str], context: Context) -> None:
-        peers = bank.of("skill", skill["task_type"])
+        peers = bank.select("skill", skill["task_type"])
         if len(failures) < self.n_expand or any(_worth(each) >= self.tau_keep for each in [skill, *peers]):
             return
-        had, seed = [*bank.of("skill", None), *peers], context.rng(self.name, skill["id"]).getrandbits(30)
-        writing = self.write_skills(self.creator, failures[-FAILURES_READ:], had, self.max_new_skills, seed)
+        existing, seed = [*bank.select("skill", None), *peers], context.rng(self.name, skill["id"]).getrandbits(30)
+        writing = self.write_skills(self.teacher, failures[-FAILURES_READ:], existing, self.max_new_skills, seed)
         added = [bank.learn(text, skill["task_type"]) for text in consult(self, writing, context) or ()]
         if any(added):
             del failures[: -max(1, self.n_expand // 2)]
 
     def _success_rate(self, episodes: Sequence[Episode]) -> float:
-        return fmean(episode.accuracy >= self.success_threshold for episode in episodes)
+        return fmean(episode.accuracy >= self.correct_threshold for episode in episodes)
 
 
 def _users(skill: Skill, groups: Sequence[Group]) -> list[Episode]:
+    """The episodes that were shown the skill."""
     return [each for group in groups for each in group.counted if skill["id"] in each.labels.get("skills", ())]
 
 
 def _worth(skill: Skill) -> float:
     return skill["stats"].get("worth", 0.0)
+
+
+def _streak(skill: Skill) -> float:
+    """How many audits in a row have found it useless."""
+    return skill["stats"].get("streak", 0)

@@ -3,7 +3,7 @@ with:
   - data.val_files={here}/../toy.jsonl
   - trainer.val_before_train=false
   - trainer.test_freq=1
-  - agentic.guides.0.creator={model}
+  - agentic.guides.0.teacher={model}
   - agentic.guides.0.embedder={model}
   - agentic.guides.0.max_tokens=8
   - agentic.guides.0.audit_every=1
