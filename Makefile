@@ -8,8 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-quick test-methods lint benchmarks contract gpu-check
 
+# .venv has no vLLM, so the demo keeps to the CPU on a machine with a GPU too.
 demo: .venv/.installed
-	$(BIN)/verl-agentic train demo $(ARGS)
+	$(BIN)/verl-agentic train demo backend=cpu $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)

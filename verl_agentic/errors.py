@@ -23,6 +23,6 @@ class CallError(Exception):
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known name closest to `name`, or lists them all if none is close."""
     names = sorted(known)
-    if close := difflib.get_close_matches(name, names, n=1):
+    if close := difflib.get_close_matches(name, names, n=1) or difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Known: {', '.join(names) or 'none'}."

@@ -63,6 +63,20 @@ def test_a_broken_package_is_a_warning_until_a_recipe_needs_it(project, install,
     assert "failed to import: ModuleNotFoundError" in project.error("agentic.tools=[theirs]")
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "hint"),
+    [
+        ("advantage", "GRPO", "Did you mean 'grpo'"),
+        ("loss", "mine", "lists in agentic.plugins.$"),
+        ("tool", "stock", "name: function, path: FILE"),
+        ("reward", "same_number", "name: compute_score, path: FILE"),
+    ],
+)
+def test_an_unknown_name_says_what_to_try(kind, name, hint):
+    with pytest.raises(InputError, match=hint):
+        Registry().find(kind, name)
+
+
 def test_loading_a_file_twice_is_harmless(project):
     file = project.folder / "mine.py"
     assert Registry([file, file]).find("reward", "one") is Registry([file]).find("reward", "one")

@@ -75,7 +75,11 @@ def test_an_episode_is_scored_so_far_and_once_when_finished():
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: None, "TypeError"), (lambda: asyncio.sleep(60), "timed out")],
+    [
+        (lambda: 1 / 0, "ZeroDivisionError"),
+        (lambda: None, "`verify` returned None, not a number"),
+        (lambda: asyncio.sleep(60), "timed out"),
+    ],
 )
 def test_a_verifiers_failure_is_left_out_and_counted(fault, cause):
     verifier = Scoring(function=lambda episode: fault() if episode.id == "1" else 1, timeout=0.5)

@@ -9,6 +9,7 @@ from verl_agentic import Episode, Group, Task
 from verl_agentic.runs.display import Display
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.health import spells, warnings_at
+from verl_agentic.runs.marker import Marker
 from verl_agentic.runs.metrics import summarize
 
 
@@ -49,6 +50,8 @@ def test_each_fault_gives_its_warning_alone(changes, name, words):
         {"groups/tied": lambda step: 1 if step == 7 else 0.4},
         {"groups/tied": lambda _: 1, "critic/vf_loss": lambda _: 0.1},
         {"entropy/sampled": lambda _: 0, "reward/mean": lambda _: None},
+        {"entropy/sampled": lambda step: 2 if step < 5 else 0.1, "accuracy": lambda step: min(step / 4, 1)},
+        {"episodes/cut_off": lambda step: 0.8 / step},
         {"tool_calls/mean": lambda step: step / 100, "reward/mean": lambda _: 0},
     ],
 )
@@ -61,8 +64,8 @@ def test_groups_of_one_are_not_tied():
 
 
 def test_a_spell_ends_and_another_begins():
-    lines = run({"episodes/cut_off": lambda step: 0.4 if step <= 4 or step >= 9 else 0})
-    assert [(spell.first, spell.last) for spell in spells(lines)] == [(1, 4), (11, 12)]
+    lines = run({"episodes/cut_off": lambda step: 1 if step <= 4 else 0.4 if step >= 9 else 0})
+    assert [(spell.first, spell.last) for spell in spells(lines)] == [(1, 6), (11, 12)]
 
 
 def test_the_terminal_explains_once_and_remembers_the_steps_before_a_resume(tmp_path):
@@ -76,3 +79,17 @@ def test_the_terminal_explains_once_and_remembers_the_steps_before_a_resume(tmp_
         display.report("metrics", line)
     assert screen.getvalue().count("left  [entropy collapsing]") == 2
     assert screen.getvalue().count("Warning, entropy collapsing: Entropy has fallen from 2 to 0.1") == 1
+
+
+def test_ctrl_c_says_where_the_same_command_would_go_on(tmp_path):
+    def stopped():
+        screen = io.StringIO()
+        with pytest.raises(KeyboardInterrupt), Display(folder, Console(file=screen, width=300)).live():
+            raise KeyboardInterrupt
+        return screen.getvalue()
+
+    folder = RunFolder(tmp_path)
+    assert "starts again" in stopped()
+    folder.checkpoint(50).mkdir(parents=True)
+    folder.commit_checkpoint(Marker(50), keep=None)
+    assert "resumes after step 50" in stopped()

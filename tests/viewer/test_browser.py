@@ -117,7 +117,7 @@ def test_filters_narrow_the_step_and_find_other_steps(page, make_run, serve):
 
 
 def test_runs_are_overlaid_and_a_link_restores_the_view(page, browser, make_run, serve):
-    page.goto(serve(make_run("a/run"), make_run("b/run", steps=2, **{"reward/mean": 0.9, "episodes/cut_off": 0.8})))
+    page.goto(serve(make_run("a/run"), make_run("b/run", steps=2, **{"reward/mean": 0.9, "episodes/cut_off": 1})))
     reward = page.locator("figure").first
     expect(page.locator(".run .name")).to_have_text(["a/run", "b/run"])
     expect(page.locator("#warnings summary")).to_contain_text(["many episodes cut offb/run, since step 1"])

@@ -18,6 +18,7 @@ from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.user_files import import_file
 
 KINDS = ("selector", "strategy", "guide", "agent", "tool_manager", "tool", "signal", "reward", "advantage", "loss")
+_FUNCTION_WRAPPERS = {"tool": "function", "reward": "compute_score"}
 
 logger = logging.getLogger("verl_agentic")
 
@@ -68,6 +69,9 @@ class Registry:
         message += f" {hint}" if hint.startswith("Known") else f" {hint} Known: {', '.join(sorted(known))}."
         for module, cause in self.broken.items():
             message += f" It may be in {module}, which failed to import: {cause}."
+        message += f"\nYour own {kind} is a class with this `name`, in a file that the recipe lists in agentic.plugins."
+        if self.get(kind, wrapper := _FUNCTION_WRAPPERS.get(kind, "")):
+            message += f" For a plain function, write {{name: {wrapper}, path: FILE, function: NAME}}."
         raise InputError(message)
 
     def _call_hooks(self, implementation: object, package: str) -> None:

@@ -54,7 +54,7 @@ async def score_episode(episode: Episode, tree: Tree, trunk: Trunk) -> None:
 async def _verify(verifier: Verifier, episode: Episode, task: Task) -> float:
     try:
         async with asyncio.timeout(verifier.timeout) as deadline:
-            return float(await call_in_thread(verifier.verify, episode, task, interrupt=True))
+            score = await call_in_thread(verifier.verify, episode, task, interrupt=True)
     except InputError as error:
         raise InputError(f"the {verifier} cannot score task {task.id}: {error}") from None
     except TrainingError:
@@ -62,3 +62,7 @@ async def _verify(verifier: Verifier, episode: Episode, task: Task) -> float:
     except Exception as error:
         cause = f"timed out after {verifier.timeout:g} s" if deadline.expired() else f"{type(error).__name__}: {error}"
         raise InfrastructureError(f"{verifier}: {cause}") from error
+    try:
+        return float(score)
+    except (TypeError, ValueError, RuntimeError, OverflowError):  # torch raises RuntimeError for several numbers.
+        raise InfrastructureError(f"{verifier}: `verify` returned {score!r:.80}, not a number") from None

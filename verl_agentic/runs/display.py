@@ -42,7 +42,7 @@ class Display:
             try:
                 yield
             except KeyboardInterrupt:
-                self._console.print("Stopped. The same command resumes from the last checkpoint.")
+                self._show_stop()
                 raise
 
     def report(self, event: str, value: Any) -> None:
@@ -62,6 +62,15 @@ class Display:
         self._console.print(
             _text(f"To look at the run: verl-agentic view {shlex.quote(str(self._folder.path))}", "dim")
         )
+
+    def _show_stop(self) -> None:
+        if steps := self._folder.checkpoint_steps():
+            self._console.print(f"Stopped. The same command resumes after step {steps[-1]}.")
+        else:
+            self._console.print(
+                "Stopped before the first checkpoint, so the same command starts again. "
+                "trainer.save_freq sets the steps between checkpoints."
+            )
 
     def _show_held_out(self, evaluated: list[dict[str, Any]]) -> None:
         if (file := self._folder.episode_file(evaluated[-1]["step"], validating=True)).exists():

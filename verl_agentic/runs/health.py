@@ -8,7 +8,8 @@ from typing import Any
 Lines = Sequence[Mapping[str, Any]]
 
 MOST_TIED = 0.7
-MANY_CUT_OFF = 0.3
+SOLVED = 0.9
+MANY_CUT_OFF, MANY_CUT_OFF_AT_FIRST = 0.3, 0.9
 ENTROPY_LEFT = 0.25
 CALLS_GROWTH, CALLS_RISE = 1.3, 0.25
 REWARD_GROWTH = 0.05
@@ -74,7 +75,7 @@ def _tied(history: _History) -> str | None:
     # A critic's advantages don't vanish on a tie.
     if tied is None or tied <= MOST_TIED or history.latest("critic/vf_loss") is not None:
         return None
-    if accuracy is not None and accuracy >= 0.9:
+    if accuracy is not None and accuracy >= SOLVED:
         advice = "These tasks are solved: stop, or add harder ones."
     elif accuracy is not None and accuracy <= 0.1:
         advice = "Next to nothing succeeds: try easier tasks, examples in the prompt or partial rewards."
@@ -86,6 +87,8 @@ def _tied(history: _History) -> str | None:
 def _entropy(history: _History) -> str | None:
     first, latest = history.earlier("entropy/sampled"), history.latest("entropy/sampled")
     if first is None or latest is None or latest >= ENTROPY_LEFT * first:
+        return None
+    if (history.latest("accuracy") or 0) >= SOLVED:  # A policy that has solved its tasks is right to be sure.
         return None
     return (
         f"Entropy has fallen from {first:.2g} to {latest:.2g} a token, so the policy hardly explores. "
@@ -110,7 +113,9 @@ def _calls(history: _History) -> str | None:
 
 def _cut_off(history: _History) -> str | None:
     length, turns = (history.latest(f"stop/{reason}") or 0 for reason in ("length", "turn_limit"))
-    if (share := history.latest("episodes/cut_off") or 0) <= MANY_CUT_OFF:
+    # An untrained model often rambles until it is cut off, and learns to stop within a few steps.
+    allowed = MANY_CUT_OFF_AT_FIRST if history.earlier("episodes/cut_off") is None else MANY_CUT_OFF
+    if (share := history.latest("episodes/cut_off") or 0) <= allowed:
         return None
     what, keys = "turns", "agentic.max_turns"
     if length >= turns:
