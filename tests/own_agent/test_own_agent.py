@@ -99,6 +99,13 @@ def test_earlier_calls_and_results_stand_in_a_rewritten_history(manager, call, r
     assert prompt.count(call) == prompt.count(result) == 1 and texts(episode) == ["5"]
 
 
+def test_inline_results_stay_in_the_models_message_of_a_rewritten_history():
+    first, second = '<add>{"a": 2, "b": 3}</add>', '<add>{"a": 1, "b": 1}</add>'
+    episode = run("uses_tools", in_order(first, second, "5"), {"rewrite": True}, tool_manager={"name": "tags"})
+    expected = f"assistant\n{first}<result>5</result>{second}<|im_end|>\n<|im_start|>user\n<result>2</result>"
+    assert expected in byte_chat().decode(episode.turns[2].prompt.ids)
+
+
 def test_a_malformed_call_reaches_the_agent_as_text():
     episode = run("uses_tools", in_order("<tool_call>{oops</tool_call>"), chat=real_chat("qwen2_5"))
     assert episode.answer == "<tool_call>{oops</tool_call>" and statuses(episode) == ["invalid"]
