@@ -1,5 +1,5 @@
 # Parts of four papers: EAPO's tool-free episodes around ARPO's branching, Tree-GRPO's credit and DAPO's clip-higher.
-defaults: [{backend: cpu}, selective, _self_]
+defaults: [selective, _self_]
 
 agentic:
   strategy: {name: eapo, inner: {name: arpo}}

@@ -1,5 +1,6 @@
 """A recipe's plugins, built from its settings."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -76,8 +77,7 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
             if isinstance(value, Mapping) and "name" not in value and isinstance(default, Plugin):
                 value = {"name": default.name, **default.model_dump(exclude_unset=True), **value}
             parameters[name] = build_plugin(registry, inner_kind, value, f"{key}.{name}")
-    if unwritten := sorted(plugin.__abstractmethods__):
-        raise InputError(f"{key}: the {kind} '{plugin.name}' must define {', '.join(unwritten)}")
+    _check_methods(plugin, key)
     try:
         built = plugin(**parameters)
     except ValidationError as error:
@@ -88,6 +88,22 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
         if isinstance(value, bool) and type(getattr(built, name)) in (int, float):  # pydantic takes true for 1.
             raise InputError(f"{key}.{name}: expected a number, got {str(value).lower()}")
     return built
+
+
+def _check_methods(plugin: type[Plugin], key: str) -> None:
+    """The methods that its kind leaves to it must be there, and take the arguments that they will be given."""
+    blamed = f"{key}: the {plugin.kind} '{plugin.name}'"
+    if unwritten := sorted(plugin.__abstractmethods__):
+        raise InputError(f"{blamed} must define {', '.join(unwritten)}")
+    for base in plugin.__mro__:
+        for name in getattr(base, "__abstractmethods__", ()):
+            expected, own = inspect.getattr_static(base, name), inspect.getattr_static(plugin, name)
+            if inspect.isfunction(expected) and inspect.isfunction(own):
+                arguments = list(inspect.signature(expected).parameters)
+                try:
+                    inspect.signature(own, follow_wrapped=False).bind(*arguments)
+                except TypeError:
+                    raise InputError(f"{blamed} must define {name}({', '.join(arguments)})") from None
 
 
 def wrapped_kind(field: FieldInfo) -> str | None:

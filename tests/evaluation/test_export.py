@@ -41,7 +41,7 @@ def play(chat=None, script=adding, size=1, manager=(), history="append"):
 
 
 def verls_dataset(printed, tokenizer=None, *overrides):
-    """What verl's SFT trainer builds from the command that `export` printed."""
+    """What verl's SFT trainer builds from the command that `export-sft` printed."""
     from hydra import compose, initialize_config_module
     from verl.trainer.sft_trainer import create_sft_dataset
 
@@ -55,7 +55,7 @@ def verls_dataset(printed, tokenizer=None, *overrides):
 def export(command, tmp_path):
     def run(groups, *arguments):
         write_groups(tmp_path / "episodes.jsonl", groups, 0)
-        return command("export", tmp_path / "episodes.jsonl", *arguments, "--out", tmp_path / "sft.parquet")
+        return command("export-sft", tmp_path / "episodes.jsonl", *arguments, "--out", tmp_path / "sft.parquet")
 
     return run
 
@@ -80,8 +80,8 @@ def test_verls_sft_trainer_gets_the_tokens_and_masks_of_rl(export, teacher, mana
 @pytest.mark.slow
 def test_a_servers_episodes_train_its_words_and_not_the_results(command, server, tmp_path):
     command("eval", "--endpoint", server.url, "--api", "chat", "--out", tmp_path / "strong.jsonl")
-    _, out, _ = command("export", tmp_path / "strong.jsonl", "--out", tmp_path / "sft.parquet")
-    assert "Warning: 3 of their tasks are held out" in out
+    _, out, errors = command("export-sft", tmp_path / "strong.jsonl", "--out", tmp_path / "sft.parquet")
+    assert "warning: 3 of their tasks are held out" in errors
     item = verls_dataset(out)[0]
     assert "<result>2</result>" in byte_chat().decode(item["input_ids"].tolist())
     trained = byte_chat().decode(item["input_ids"][item["loss_mask"] == 1].tolist())
@@ -115,7 +115,7 @@ def test_a_run_folder_gives_its_training_episodes(command, tmp_path):
     first, second, _ = play()
     write_groups(tmp_path / "run/episodes/train-000001.jsonl", [first], 1)
     write_groups(tmp_path / "run/episodes/eval-000001.jsonl", [second], 1)
-    assert "Wrote 1 episodes" in command("export", tmp_path / "run", "--out", tmp_path / "sft.parquet")[1]
+    assert "Wrote 1 episodes" in command("export-sft", tmp_path / "run", "--out", tmp_path / "sft.parquet")[1]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from verl_agentic.cli.main import build_parser, main
+from verl_agentic.errors import InfrastructureError
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,6 +17,14 @@ def test_validate_says_what_will_run(project, capsys):
     assert main(["validate", project.recipe({}), "method=rloo"]) == 0
     out = capsys.readouterr().out
     assert all(part in out for part in ("grpo(leave_one_out=True)", "echo(retries=1)", "10 training tasks", "cpu"))
+    assert "agentic.columns.answer" not in out
+
+
+def test_validate_says_when_it_found_no_answers(project, capsys):
+    assert (
+        main(["validate", project.recipe({"data": {"train_files": project.write("a.csv", "question,key\nq,1")}})]) == 0
+    )
+    assert "name their column in agentic.columns.answer" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -30,6 +39,35 @@ def test_a_mistake_is_exit_2_and_a_hint(arguments, hint, capsys):
 def test_options_may_come_among_the_overrides():
     parsed = build_parser().parse_args(["validate", "demo", "a=1", "--yaml", "b=2", "~c"])
     assert (parsed.recipe, parsed.overrides, parsed.yaml) == ("demo", ["a=1", "b=2", "~c"], True)
+
+
+@pytest.mark.parametrize("option", ["--method", "--yam"])
+def test_an_unknown_or_abbreviated_option_is_refused(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["validate", "demo", option, "arpo"])
+    assert f"no such option: {option}. A recipe's keys are written key=value" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("view runs --episodes-mb 5", "goes with --out"),
+        ("view runs --out a.html --episodes-mb nan", "0 or more"),
+        ("export-sft demo --out a.parquet ~agentic.tools.0", "name the episodes"),
+    ],
+)
+def test_arguments_that_do_not_go_together_are_refused(arguments, cause, capsys):
+    assert main(arguments.split()) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_a_server_that_fails_is_exit_1_and_a_message(monkeypatch, capsys):
+    def fail(args):
+        raise InfrastructureError("the server gave no answer")
+
+    monkeypatch.setattr("verl_agentic.cli.validate.run", fail)
+    assert main(["validate", "demo"]) == 1
+    assert capsys.readouterr().err == "error: the server gave no answer\n"
 
 
 def test_plugins_lists_and_explains(capsys):

@@ -28,6 +28,8 @@ MISTAKES = {
     "agentic.run_dir=": ["agentic.run_dir", "at least 1 character"],
     "agentic.environments.a.weight=inf": ["agentic.environments.a.weight", "finite"],
     "trainer.max_critic_ckpt_to_keep=5": ["trainer.max_critic_ckpt_to_keep", "Set only trainer.max_actor_ckpt"],
+    "method=": ["method=", "expected a name"],
+    "agentic.method=arpo": ["agentic.method", "method=NAME", "defaults: [{method: NAME}, _self_]"],
     "agentic=3": ["agentic", "dictionary"],
     "agentic.seed": ["expected key=value"],
     "~agentic.sed": ["'seed'"],
@@ -93,6 +95,16 @@ def test_in_a_file_the_file_is_named(project):
     message = project.error(trainer={"total_traning_steps": 3})
     assert message.startswith("trainer.total_traning_steps: no such key. Did you mean 'total_training_steps'?")
     assert "mine.yaml" in message
+
+
+def test_a_method_that_cannot_take_its_arguments_is_refused(project):
+    source = "from verl_agentic import Verifier\nclass Own(Verifier):\n    name = 'own'\n    def verify({}): return 1"
+
+    def overrides(file, parameters):
+        return f"agentic.plugins=[mine.py,{project.write(file, source.format(parameters))}]", "agentic.rewards=[own]"
+
+    assert "'own' must define verify(self, episode, task)" in project.error(*overrides("few.py", "self, answer"))
+    assert project.load(*overrides("any.py", "self, *given, strict=True")).parts.environments["default"].verifiers
 
 
 def test_a_template_that_never_reads_tools_needs_another_manager(project):

@@ -97,7 +97,7 @@ def test_a_folder_of_runs_stands_for_them(make_run, tmp_path):
 def test_a_small_file_keeps_all_curves_and_evenly_spread_steps(make_run, tmp_path, capsys):
     run = make_run(steps=9).path
     step = sum(len(as_json(resource(open_runs([str(run)]), f"runs/0/train/1/trees/{n}"))) for n in range(3))
-    assert main(["view", str(run), "--out", str(tmp_path / "a.html"), "--size", str(2.9 * step / 1e6)]) == 0
+    assert main(["view", str(run), "--out", str(tmp_path / "a.html"), "--episodes-mb", str(2.9 * step / 1e6)]) == 0
     assert "4 of 10 steps" in capsys.readouterr().out
     overview = json.loads(re.search('id="runs/0">(.*)</script>', (tmp_path / "a.html").read_text())[1])
     assert overview["episodes"] == {"train": [1, 5, 9], "eval": [0]} and len(overview["steps"]) == 10

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from verl_agentic.cli.arguments import Commands, add_command, add_plugin_files
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.registry import Registry
 
@@ -12,16 +13,15 @@ EXIT_CODES = {"passed": 0, "failed": 1, "not run": 2}
 SHOWN_DIFFERENCES = 10
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "run vector files through the registered plugins, and show any difference"
-    parser = commands.add_parser("check", help=summary, description=summary)
+    parser = add_command(commands, "check", summary, run)
     parser.add_argument("files", metavar="FILE", nargs="+", help="a vector file, in JSON")
-    parser.add_argument("--plugin", metavar="FILE", action="append", default=[], help="a Python file with more plugins")
-    parser.set_defaults(run=run)
+    add_plugin_files(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    registry = Registry(args.plugin)
+    registry = Registry(args.plugin_files)
     outcomes = Counter(outcome for path in args.files for outcome in _check_file(registry, path))
     print(", ".join(f"{outcomes[outcome]} {outcome}" for outcome in EXIT_CODES if outcomes[outcome]))
     return max(EXIT_CODES[outcome] for outcome in outcomes)

@@ -7,8 +7,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 from verl_agentic.cli.train import stop_on_signals
-from verl_agentic.cli.validate import add_recipe_arguments
 from verl_agentic.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,20 +17,19 @@ if TYPE_CHECKING:
 SEEDS = (0, 1, 2)
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "compare recipes, methods or settings over several seeds, or finished runs, in a table and a plot"
     usage = (
         "%(prog)s RECIPE [RECIPE ...] [key=value[,value ...] ...] [options]\n"
         "       %(prog)s RUN_DIR [RUN_DIR ...] [options]"
     )
     example = "For example: verl-agentic compare selective method=grpo,eapo. The same command resumes."
-    parser = commands.add_parser("compare", help=summary, description=summary, usage=usage, epilog=example)
+    parser = add_command(commands, "compare", summary, run, usage=usage, epilog=example)
     add_recipe_arguments(parser)
-    parser.add_argument("--seeds", metavar="N", type=int, nargs="+", help="the default is 0 1 2")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="the default is runs/compare-NAME")
-    metrics = "names in metrics.jsonl; the default is held-out accuracy and calls, and the reward"
+    parser.add_argument("--seeds", metavar="N", type=int, nargs="+", help="by default 0 1 2")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="by default runs/compare-NAME")
+    metrics = "names in metrics.jsonl; by default held-out accuracy and calls, and the reward"
     parser.add_argument("--metrics", metavar="NAME", nargs="+", help=metrics)
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,14 +4,17 @@ import argparse
 import json
 import sys
 
+from verl_agentic.cli.arguments import Commands, add_command
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+
+def add_parser(commands: Commands) -> None:
     summary = "print a file's tasks as they are read, a JSON object a line"
-    parser = commands.add_parser("data", help=summary, description=summary)
-    parser.add_argument("file", metavar="FILE", help="parquet, JSON Lines, JSON, CSV or TSV, or a dataset folder")
+    parser = add_command(commands, "data", summary, run)
+    parser.add_argument(
+        "file", metavar="FILE", help="parquet, JSON Lines, JSON, CSV or TSV; a pattern; a dataset folder"
+    )
     for role in ("prompt", "answer", "id"):
         parser.add_argument(f"--{role}", metavar="COLUMN", help=f"the column with the {role}; a.b reaches inside a")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,15 +7,16 @@ import os
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
+from verl_agentic.cli.arguments import Commands, add_command
+
 if TYPE_CHECKING:
     from verl_agentic.doctor.survey import Survey
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "check versions, devices, the sandbox and plugins, here and on every node; exit 1 on a problem"
-    parser = commands.add_parser("doctor", help=summary, description=summary)
-    parser.add_argument("--address", help="a Ray cluster, as HOST:PORT or `auto`; the default is RAY_ADDRESS")
-    parser.set_defaults(run=run)
+    parser = add_command(commands, "doctor", summary, run)
+    parser.add_argument("--address", help="a Ray cluster, as HOST:PORT or `auto`; by default RAY_ADDRESS")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from verl_agentic.cli.validate import add_recipe_arguments
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 from verl_agentic.episode import Group, Task
 from verl_agentic.errors import InputError
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 SAMPLING = "actor_rollout_ref.rollout.val_kwargs"
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "measure accuracy, pass@k, calls and tokens, for a checkpoint or an endpoint"
-    parser = commands.add_parser("eval", help=summary, description=summary)
+    parser = add_command(commands, "eval", summary, run)
     add_recipe_arguments(parser)
     parser.add_argument("--samples", metavar="K", type=int, help=f"episodes for each task; short for {SAMPLING}.n")
     parser.add_argument("--temperature", metavar="T", type=float, help=f"short for {SAMPLING}.temperature")
@@ -37,8 +37,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     source.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible server")
     model.add_argument("--model", metavar="NAME", help="the server's model, if it has several")
     model.add_argument("--api-key-env", metavar="NAME", help="the variable with the server's key; else none is sent")
-    model.add_argument("--api", choices=["tokens", "chat"], help="the default is tokens, if the tokenizers match")
-    parser.set_defaults(run=run)
+    model.add_argument("--api", choices=["tokens", "chat"], help="by default tokens, if the tokenizers match")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,20 +3,19 @@
 import argparse
 from pathlib import Path
 
-from verl_agentic.cli.validate import add_recipe_arguments
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 from verl_agentic.errors import InputError
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "write a checkpoint as a Hugging Face folder, with any LoRA adapter merged in"
-    parser = commands.add_parser("export-model", help=summary, description=summary)
+    parser = add_command(commands, "export-model", summary, run)
     add_recipe_arguments(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new or empty folder")
     parser.add_argument("--checkpoint", metavar="DIR", type=Path, help="a global_step_N; by default the run's latest")
     parser.add_argument(
-        "--dtype", choices=["float32", "bfloat16", "float16"], help="by default, the precision that was saved"
+        "--dtype", choices=["float32", "bfloat16", "float16"], help="by default the precision that was saved"
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,30 +1,48 @@
-"""The entry point. Each module beside this one that has an `add_parser` is a command."""
+"""The entry point. A command's module imports what is slow to load only when it runs."""
 
 import argparse
-import importlib
+import logging
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 
-from verl_agentic import cli
-from verl_agentic.errors import InputError, TrainingError
+from verl_agentic.cli import (
+    check,
+    compare,
+    data,
+    doctor,
+    eval,
+    export_model,
+    export_sft,
+    new,
+    plugins,
+    schema,
+    train,
+    validate,
+    view,
+)
+from verl_agentic.errors import InfrastructureError, InputError, TrainingError
+
+COMMANDS = (train, validate, eval, view, compare, plugins, data, export_model, export_sft, new, check, schema, doctor)
+EXIT_STATUSES = "Exit status: 0 if all went well, 1 if a run or a check failed, 2 for wrong input, 130 if interrupted."
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="verl-agentic", description="Train tool-using agents with RL on verl.")
+    description = "Train tool-using agents with RL on verl."
+    parser = argparse.ArgumentParser("verl-agentic", description=description, epilog=EXIT_STATUSES, allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
-        if add_parser := getattr(importlib.import_module(found.name), "add_parser", None):
-            add_parser(commands)
+    for command in COMMANDS:
+        command.add_parser(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
+    if logging.lastResort:  # It prints warnings where nobody has set logging up.
+        logging.lastResort.setFormatter(logging.Formatter("warning: %(message)s"))
     try:
         return parsed.run(parsed)
-    except (InputError, TrainingError) as error:
+    except (InputError, TrainingError, InfrastructureError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -4,16 +4,16 @@ import argparse
 import shlex
 from pathlib import Path
 
+from verl_agentic.cli.arguments import Commands, add_command
 from verl_agentic.plugin.scaffold import CHOSEN_BY, write_package
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "write a plugin package to start from, with a working example and its test"
-    parser = commands.add_parser("new", help=summary, description=summary)
+    parser = add_command(commands, "new", summary, run)
     parser.add_argument("kind", metavar="KIND", help=", ".join(CHOSEN_BY))
     parser.add_argument("name", metavar="NAME", help="what recipes will call it")
     parser.add_argument("--out", metavar="DIR", type=Path, help="the package's folder; by default ./NAME")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,23 +1,28 @@
 """`verl-agentic plugins`: lists the plugins, or explains one."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from verl_agentic.cli.arguments import Commands, add_command
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.describe import EVIDENCE, describe
-from verl_agentic.plugin.registry import Registry
+from verl_agentic.plugin.registry import KINDS, Registry
+
+if TYPE_CHECKING:
+    from verl_agentic.recipe.methods import Method
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "list the plugins, or explain one"
-    parser = commands.add_parser("plugins", help=summary, description=summary)
+    parser = add_command(commands, "plugins", summary, run)
     parser.add_argument("name", metavar="NAME", nargs="?", help="a plugin, a method, or a kind such as tool")
     parser.add_argument("--json", action="store_true", help="print a JSON list")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,29 +32,32 @@ def run(args: argparse.Namespace) -> int:
     registry = Registry()
     shelf = Shelf([BUNDLED, *registry.recipe_folders])
     methods = shelf.names("method")
-    named = [entry for entry in registry if entry.plugin.name == args.name]
-    plugins = [describe(entry) for entry in named or registry if named or args.name in (None, entry.plugin.kind)]
     method = read_method(args.name, shelf, registry) if args.name in methods else None
-    if method and not named:
-        plugins = method.parts
-    if not plugins and not method:
-        known = {*(entry.plugin.name for entry in registry), *methods}
-        raise InputError(f"no plugin is named '{args.name}'. {nearest(str(args.name), known)}")
-
-    if args.json:
-        print(json.dumps(plugins, indent=2))
-    elif named or method:
-        borrowed = [part for part in method.parts if part["name"] != args.name] if method and named else []
-        sections = ["\n".join(_explanation(plugin)) for plugin in [*plugins, *borrowed]]
-        if method:
-            text = method.file.read_text("utf-8").removeprefix("# @package _global_").strip()
-            sections.insert(0, f"method={args.name} applies:\n{textwrap.indent(text, '  ')}")
-        print("\n\n".join(sections))
+    named = [describe(entry) for entry in registry if entry.plugin.name == args.name]
+    if named or method:
+        plugins = named or (method.parts if method else [])
+        text = _explained(named, method)
     else:
-        print("\n".join(_listing(plugins)))
-        for label, names in {"methods": methods, "recipes": shelf.names()}.items() if not args.name else ():
-            print(f"\n{label}\n{_wrapped(', '.join(names), '  ')}")
+        plugins = [describe(entry) for entry in registry if args.name in (None, entry.plugin.kind)]
+        if not plugins:
+            known = {*(entry.plugin.name for entry in registry), *methods, *KINDS}
+            raise InputError(f"no plugin is named '{args.name}'. {nearest(str(args.name), known)}")
+        text = "\n".join(_listing(plugins))
+        if args.name is None:
+            for label, names in {"methods": methods, "recipes": shelf.names()}.items():
+                text += f"\n\n{label}\n{_wrapped(', '.join(names), '  ')}"
+    print(json.dumps(plugins, indent=2) if args.json else text)
     return 0
+
+
+def _explained(named: list[dict[str, Any]], method: Method | None) -> str:
+    """The method's file, the plugins of that name, and the other plugins that the method uses."""
+    sections, borrowed = [], []
+    if method:
+        source = method.file.read_text("utf-8").removeprefix("# @package _global_").strip()
+        sections.append(f"method={method.name} applies:\n{textwrap.indent(source, '  ')}")
+        borrowed = [part for part in method.parts if part["name"] != method.name]
+    return "\n\n".join(sections + ["\n".join(_explanation(plugin)) for plugin in [*named, *borrowed]])
 
 
 def _listing(plugins: Sequence[dict[str, Any]]) -> Iterator[str]:
@@ -69,10 +77,8 @@ def _explanation(plugin: dict[str, Any]) -> Iterator[str]:
     if plugin["parameters"]:
         yield ""
     for name, parameter in plugin["parameters"].items():
-        default = (
-            ", required" if parameter["required"] else f" = {json.dumps(parameter['default'], ensure_ascii=False)}"
-        )
-        yield f"  {name}: {parameter['type']}{default}"
+        default = json.dumps(parameter["default"], ensure_ascii=False)
+        yield f"  {name}: {parameter['type']}" + (", required" if parameter["required"] else f" = {default}")
         if parameter["description"]:
             yield _wrapped(parameter["description"], " " * 6)
 

@@ -1,18 +1,18 @@
-"""`verl-agentic train`."""
+"""`verl-agentic train`: trains a recipe, or resumes its run."""
 
 import argparse
 import signal
 
-from verl_agentic.cli.validate import add_recipe_arguments
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser("train", help="train, or resume where the run folder has a checkpoint")
+def add_parser(commands: Commands) -> None:
+    summary = "train, or resume where the run folder has a checkpoint"
+    parser = add_command(commands, "train", summary, run)
     add_recipe_arguments(parser)
-    parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     from verl_agentic.adapter.job import Job
     from verl_agentic.adapter.launch.supervisor import launch
     from verl_agentic.recipe.checking.model import tokenizer_file
@@ -20,9 +20,9 @@ def run(arguments: argparse.Namespace) -> int:
     from verl_agentic.recipe.load import load_recipe
     from verl_agentic.runs.display import Display
 
-    recipe = load_recipe(arguments.recipe, arguments.overrides)
+    recipe = load_recipe(args.recipe, args.overrides)
     job = Job.of(recipe)
-    job.checkpoint_to_resume()
+    job.checkpoint_to_resume()  # Refuses a wrong resume now, before the run folder is touched.
     stop_on_signals()
     with claim(job.folder, recipe) as lock:
         job.folder.keep_tokenizer(tokenizer_file(job.config))

@@ -1,31 +1,15 @@
 """`verl-agentic validate`: composes and checks a recipe, without Ray or weights."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
+
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 
 
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "check a recipe and show what it will run, without Ray or weights"
-    parser = commands.add_parser("validate", help=summary, description=summary)
+    parser = add_command(commands, "validate", summary, run)
     add_recipe_arguments(parser)
     parser.add_argument("--yaml", action="store_true", help="print the whole resolved recipe instead")
-    parser.set_defaults(run=run)
-
-
-def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
-    """Adds `recipe` and `overrides`. Options may come before, among or after the overrides."""
-    parser.add_argument("recipe", metavar="RECIPE", help="a YAML file, a bundled recipe's name or a method's name")
-    parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="such as method=rloo")
-    parse = parser.parse_known_args
-
-    # argparse takes a list of positionals only up to the first option, and cannot intermix them in a subcommand.
-    def parse_intermixed(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        parsed, rest = parse(args, namespace)
-        parsed.overrides = [*parsed.overrides, *(argument for argument in rest if not argument.startswith("-"))]
-        return parsed, [argument for argument in rest if argument.startswith("-")]
-
-    parser.parse_known_args = parse_intermixed  # type: ignore[method-assign,assignment]
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.composing.layers import GROUPS
+from verl_agentic.recipe.composing.overrides import is_override
 
 _OPTIONS = {"agentic.seed": "--seeds", "agentic.run_dir": "--out"}
 
@@ -29,8 +30,8 @@ class Variant:
 
 def read_variants(arguments: Sequence[str]) -> list[Variant]:
     """Every recipe with every combination of the values in overrides such as `method=grpo,eapo`."""
-    overrides = [text for text in arguments if _is_override(text)]
-    if not (recipes := [text for text in arguments if not _is_override(text)]):
+    overrides = [text for text in arguments if is_override(text)]
+    if not (recipes := [text for text in arguments if not is_override(text)]):
         raise InputError("name at least one recipe")
     choices = [_choices(text) for text in overrides]
     swept = [index for index, own in enumerate(choices) if len(own) > 1]
@@ -44,10 +45,6 @@ def read_variants(arguments: Sequence[str]) -> list[Variant]:
         if count > 1:
             raise InputError(f"{count} variants would share the folder '{name}'. Name each recipe and value once")
     return variants
-
-
-def _is_override(text: str) -> bool:
-    return bool(re.match(r"[+~]*[\w.\[\]-]+=|~[\w.\[\]-]+$", text)) and not Path(text).is_file()
 
 
 def _key(override: str) -> str:

@@ -29,6 +29,8 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
     for name, environment in parts.environments.items():
         counts = f"{len(recipe.train_tasks[name])} training tasks, {len(recipe.val_tasks[name])} held out"
         yield "environment", f"{name}: {counts}, up to {environment.settings.max_turns} turns"
+        if all(task.answer is None for task in recipe.train_tasks[name]):
+            yield "  answers", "none found. If the tasks have them, name their column in agentic.columns.answer"
         yield "  agent", _shown([environment.agent])
         yield "  tool_manager", _shown([environment.tool_manager])
         yield "  tools", _shown(environment.tools)

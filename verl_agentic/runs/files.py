@@ -9,7 +9,7 @@ from typing import Any
 from verl_agentic.errors import InputError
 
 SFT_VERSION = 1
-"""That of the rows which `export` writes and verl's SFT trainer reads, in packages that don't import each other."""
+"""That of the rows which `export-sft` writes and verl's SFT trainer reads, in packages that don't import each other."""
 
 
 def write_atomically(path: Path, parts: Iterable[str]) -> None:

@@ -99,6 +99,8 @@ def _check_addition(draft: Draft, key: str, known: set[str], is_dataclass: bool)
 def _hint(draft: Draft, key: str, siblings: Iterable[str]) -> str:
     """Suggests a key of the same section, or else the same name in another section."""
     name = key.rpartition(".")[2]
+    if name in GROUPS and key == f"agentic.{name}":
+        return f"Choose it as {name}=NAME, or in a file as `defaults: [{{{name}: NAME}}, _self_]`"
     elsewhere = sorted((leaf for leaf, _ in leaves(draft.base) if leaf.endswith(f".{name}")), key=_preference)
     if elsewhere and not get_close_matches(name, siblings, cutoff=0.85):
         return f"Did you mean '{elsewhere[0]}'?"

@@ -20,6 +20,7 @@ from verl_agentic.settings import Settings
 
 
 def compose(recipe: str, arguments: Sequence[str], folders: Sequence[Path] = ()) -> Draft:
+    """`arguments` are the command line's overrides, and `folders` the recipe folders of installed packages."""
     shelf = Shelf([BUNDLED, *folders])
     overrides = [parse_override(argument) for argument in arguments]
     typed = {override.key: _group_choice(override) for override in overrides if override.key in GROUPS}
@@ -75,6 +76,8 @@ def base_config(backend: str) -> Nested:
 
 
 def _group_choice(override: Override) -> str | None:
+    if override.value == "" and not override.deletes:  # Most likely a shell variable that is not set.
+        raise InputError(f"{override.key}=: expected a name")
     return None if override.deletes or override.value is None else str(override.value)
 
 
@@ -91,6 +94,7 @@ def _find(recipe: str, shelf: Shelf) -> tuple[Path, bool]:
 
 
 def _chosen_values(layer: Layer) -> Nested:
+    """All of a layer's values, or of a run folder's copy those that didn't follow from others."""
     if not layer.resolved:
         return layer.values
     backends = (entry["backend"] for entry in layer.defaults if isinstance(entry, dict) and "backend" in entry)

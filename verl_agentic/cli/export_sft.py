@@ -1,15 +1,16 @@
-"""`verl-agentic export`: writes good episodes for verl's SFT trainer, as a cold start for RL."""
+"""`verl-agentic export-sft`: writes good episodes for verl's SFT trainer, as a cold start for RL."""
 
 from __future__ import annotations
 
 import argparse
 import asyncio
-import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from verl_agentic.cli.arguments import Commands, add_command, add_recipe_arguments
 from verl_agentic.episode import Group
 from verl_agentic.errors import InputError
 
@@ -17,30 +18,33 @@ if TYPE_CHECKING:
     from verl_agentic.evaluation.sft_rows import Exporter
     from verl_agentic.recipe.load import Recipe
 
-_OVERRIDE = re.compile(r"[+~]*[\w.]+=")
 
-
-def add_parser(commands: argparse._SubParsersAction) -> None:
+def add_parser(commands: Commands) -> None:
     summary = "write good episodes for verl's SFT trainer, in the tokens and masks of the recipe's model"
-    parser = commands.add_parser("export", help=summary, description=summary)
-    parser.add_argument("recipe", metavar="RECIPE", help="a YAML file, a bundled recipe's name or a method's name")
+    usage = "%(prog)s RECIPE EPISODES [EPISODES ...] [key=value ...] --out FILE.parquet [--min-reward X]"
+    episodes = "EPISODES is a file that `eval --out` wrote, or a run folder, of which the training episodes are read."
+    parser = add_command(commands, "export-sft", summary, run, usage=usage, epilog=episodes)
+    add_recipe_arguments(parser)
+    parser.add_argument("--out", metavar="FILE.parquet", type=Path, required=True, help="the file to write")
     parser.add_argument(
-        "inputs", metavar="EPISODES", nargs="+", help="files of `eval --out`, run folders, and key=value overrides"
+        "--min-reward",
+        metavar="X",
+        type=float,
+        help="keep episodes with at least this reward; by default the correct ones",
     )
-    parser.add_argument("--out", metavar="FILE.parquet", type=Path, required=True)
-    parser.add_argument("--min-reward", metavar="X", type=float, help="by default, an episode must be correct")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     from verl_agentic.evaluation.sft_rows import Exporter
+    from verl_agentic.recipe.composing.overrides import is_override
     from verl_agentic.recipe.load import load_chat, load_recipe
 
     if args.out.suffix != ".parquet":
         raise InputError(f"--out: verl's SFT trainer reads .parquet files, not {args.out}")
-    overrides = [text for text in args.inputs if _OVERRIDE.match(text) and not Path(text).exists()]
-    recipe = load_recipe(args.recipe, overrides)
-    groups = list(_read([Path(text) for text in args.inputs if text not in overrides]))
+    if not (paths := [Path(text) for text in args.overrides if not is_override(text)]):
+        raise InputError("name the episodes after the recipe: files that `eval --out` wrote, or run folders")
+    recipe = load_recipe(args.recipe, [text for text in args.overrides if is_override(text)])
+    groups = list(_read(paths))
     exporter = Exporter(load_chat(recipe.config), recipe.parts.environments, args.min_reward)
     asyncio.run(exporter.add(groups))
     left_out = ", ".join(f"{count} {flaw}" for flaw, count in exporter.left_out.most_common()) or "none"
@@ -50,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
     print(f"Wrote {exporter.episodes} episodes as {len(exporter.rows)} rows to {args.out}. Left out: {left_out}.")
     held_out = {task.id for tasks in recipe.val_tasks.values() for task in tasks}
     if leaked := held_out & {row["task_id"] for row in exporter.rows}:
-        print(f"Warning: {len(leaked)} of their tasks are held out. `eval --split train` plays the training tasks.")
+        remedy = "`eval --split train` plays the training tasks"
+        print(f"warning: {len(leaked)} of their tasks are held out. {remedy}.", file=sys.stderr)
     print(f"Train on them with:\n\n{_command(recipe, exporter, args.out)}")
     return 0
 
