@@ -89,6 +89,18 @@ def test_a_listed_method_loses_to_the_recipe_and_is_replaced_by_a_typed_one(proj
     assert project.compose("method=rloo", **keys)["agentic.shapers"] == []
 
 
+@pytest.mark.parametrize("name", ["mine", "rloo"])
+def test_a_method_beside_the_recipe_builds_on_a_bundled_one(project, name):
+    project.write(f"method/{name}.yaml", {"defaults": ["rloo", "_self_"], "agentic": {"advantage": {"eps": 1}}})
+    advantage = project.compose(f"method={name}")["agentic.advantage"]
+    assert (advantage["leave_one_out"], advantage["eps"]) == (True, 1)
+
+
+def test_an_override_in_the_recipes_place_is_no_recipe():
+    with pytest.raises(InputError, match="no recipe file"):
+        compose("~agentic.tools", [])
+
+
 def test_a_methods_name_runs_its_example_in_a_folder_of_its_own(project):
     project.write("small.yaml", {"agentic": {"run_dir": "runs/small", "max_turns": 3, "strategy": "flat"}})
     project.write("method/paper.yaml", {"example": "small", "agentic": {"strategy": ROOTS}})
@@ -129,6 +141,7 @@ def test_deleting_one_of_verls_keys_restores_its_default(project):
         ("defaults: [{method: rlo}]", "Did you mean 'rloo'"),
         ("defaults: [{backend: fsdpp}]", "Did you mean 'fsdp'"),
         ("defaults: [bsae]", "Did you mean 'base'"),
+        ("defaults: [rloo]", "write {method: rloo}"),
         ("defaults: [loop]", "inherits from itself"),
         ("method: rloo", "defaults: [{method: rloo}, _self_]"),
         ("agentic: {system_prompt: 'cost ${'}", "agentic.system_prompt"),

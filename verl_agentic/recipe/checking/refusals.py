@@ -57,6 +57,9 @@ REFUSED: Reasons = {
         "training always samples, stops at the end token and keeps the log-probabilities"
     ),
     (f"{ROLLOUT}.enable_rollout_routing_replay", f"{ACTOR}.megatron.router_replay"): "router replay is not supported",
+    (f"{ACTOR}.checkpoint.async_save", "critic.checkpoint.async_save"): (
+        "a checkpoint is marked complete, and older ones are removed, as soon as verl has saved it"
+    ),
     ("skip", "transfer_queue"): "trees travel through Ray's object store, and saved rollouts are never replayed",
     ("model_engine",): "choose backend=cpu, backend=fsdp or backend=megatron",
 }

@@ -1,5 +1,6 @@
 """Finding a recipe's YAML files, and following their `defaults` lists."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -73,8 +74,9 @@ def read_layer(file: Path) -> Layer:
     _check_backends(file, header.get("on_backend", {}))
     if not isinstance(header.get("defaults", []), list):
         raise InputError(f"{file}: defaults: expected a list, such as [{{backend: cpu}}, {{method: grpo}}, _self_]")
-    for group in set(GROUPS) & values.keys():
-        raise InputError(f"{file}: {group}: choose it as `defaults: [{{{group}: {values[group]}}}, _self_]`")
+    for group in GROUPS:
+        if group in values:
+            raise InputError(f"{file}: {group}: choose it as `defaults: [{{{group}: {values[group]}}}, _self_]`")
     return Layer(file, values, **header)
 
 
@@ -117,22 +119,22 @@ class Shelf:
             return file
         raise InputError(f"{group}: no {group} is named '{name}'. {nearest(name, self.names(group))}")
 
-    def recipe(self, name: str, near: Path, but: Path | None = None) -> Path | None:
-        """A recipe by its path from `near`, or by its name."""
-        own = _yaml_at(near / Path(name).expanduser())
-        places = [own, *(_yaml_at(folder / name.lstrip("/")) for folder in self.folders)]
+    def recipe(self, name: str, near: Path, but: Path | None = None, group: str = "") -> Path | None:
+        """A recipe, or one of a group's files, by its path from `near` or by its name."""
+        own = _yaml_at(near / _expanded(name))
+        places = [own, *(_yaml_at(folder / group / name.lstrip("/")) for folder in self.folders)]
         return next((file for file in places if file and file != but), None)
 
     def no_recipe(self, name: str, near: Path) -> InputError:
-        path = near / Path(name).expanduser()
+        path = near / _expanded(name)
         beside = [
             str(Path(name).parent / (file.name if path.suffix else file.stem)) for file in path.parent.glob("*.y*ml")
         ]
         known = [*beside, *self.names(), *self.names("method")]
         return InputError(f"no recipe file, bundled recipe or method is named '{name}'. {nearest(name, known)}")
 
-    def expand(self, file: Path, within: Sequence[Path] = ()) -> Iterator[Layer | Choose]:
-        """The file and all that it inherits, in the order that they apply."""
+    def expand(self, file: Path, within: Sequence[Path] = (), group: str = "") -> Iterator[Layer | Choose]:
+        """The file and all that it inherits, in the order that they apply. `group` is the file's own, if any."""
         if file in within:
             raise InputError(f"{file}: defaults: it inherits from itself, through {within[-1]}")
         layer = read_layer(file)
@@ -140,17 +142,28 @@ class Shelf:
             if entry == "_self_":
                 yield layer
             elif isinstance(entry, dict):
-                yield from (_choose(file, group, name, len(within)) for group, name in entry.items())
+                yield from (_choose(file, key, name, len(within)) for key, name in entry.items())
             elif str(entry).lstrip("/") != "ppo_trainer":  # verl's config is under every recipe anyway.
-                if not (parent := self.recipe(str(entry), file.parent, but=file)):
-                    raise InputError(f"{file}: defaults: {self.no_recipe(str(entry), file.parent)}")
-                yield from self.expand(parent, [*within, file])
+                yield from self.expand(self._parent(file, str(entry), group), [*within, file], group)
+
+    def _parent(self, file: Path, name: str, group: str) -> Path:
+        """The file that a bare name in `defaults` stands for."""
+        if parent := self.recipe(name, file.parent, but=file, group=group):
+            return parent
+        if group:
+            raise InputError(
+                f"{file}: defaults: no other {group} is named '{name}'. {nearest(name, self.names(group))}"
+            )
+        for other in GROUPS:
+            if name in self.names(other):
+                raise InputError(f"{file}: defaults: '{name}' is a {other}, so write {{{other}: {name}}}")
+        raise InputError(f"{file}: defaults: {self.no_recipe(name, file.parent)}")
 
     def method(self, name: str, near: Path, within: Sequence[Path] = ()) -> list[Layer]:
         """A method's file, after those of the methods that it builds on."""
         file = self.choice("method", name, near)
         layers: list[Layer] = []
-        for item in self.expand(file, within):
+        for item in self.expand(file, within, "method"):
             if isinstance(item, Layer):
                 layers.append(item)
             elif item.group == "method" and item.name:
@@ -165,6 +178,11 @@ def _choose(file: Path, key: object, name: object, depth: int) -> Choose:
     if group not in (*GROUPS, "model_engine"):
         raise InputError(f"{file}: defaults: no group is named '{group}'. {nearest(group, GROUPS)}")
     return Choose(group, None if name is None else str(name), depth)
+
+
+def _expanded(name: str) -> str:
+    """Unlike `Path.expanduser` it doesn't fail on `~key`, an override that was typed in the recipe's place."""
+    return os.path.expanduser(name)  # noqa: PTH111
 
 
 def _yaml_at(path: Path) -> Path | None:
