@@ -1,4 +1,4 @@
-# A phone's screen, described in text, for `method=craft_gui`. The calls are compared with each task's `actions`.
+# A phone's screen, described in text, for `method=craft_gui`. Calls are compared with a task's `reference_actions`.
 actor_rollout_ref:
   model: {path: HuggingFaceTB/SmolLM2-135M-Instruct}
   actor: {optim: {lr: 1e-5}}

@@ -34,7 +34,7 @@ def phone_task(rng: random.Random, index: int) -> Row:
             actions.append({"name": "tap", "box": [x - 5, y - 5, x + 5, y + 5]})
     screen = "; ".join(f"{name} at {x},{y}" for name, (x, y) in places.items())
     question = f"Buttons: {screen}. T{', '.join(orders)[1:]}. Then name the last button that you tapped."
-    return {"question": question, "answer": tapped, "actions": actions}
+    return {"question": question, "answer": tapped, "reference_actions": actions}
 
 
 def files() -> Files:

@@ -3,7 +3,7 @@
 example: demo
 agentic:
   strategy: {name: hila}
-  validation: {strategy: {name: hila, enumerate: false}}
+  validation: {strategy: {name: hila, enumerate_decisions: false}}
   agent: {name: hila}
   shapers: [{name: hila}]
   selectors: [{name: hila}]

@@ -3,7 +3,7 @@
 example: demo
 agentic:
   rewards: [{name: bleu, weight: 0}]
-  shapers: [{name: prs_vspo, answer: bleu}]
+  shapers: [{name: prs_vspo, verifier: bleu}]
   selectors: [{name: prs_vspo}]
   advantage: {name: grpo}
   loss: {name: ppo_clip}

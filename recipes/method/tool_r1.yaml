@@ -15,7 +15,7 @@ agentic:
 
         Is the candidate answer right, partly right or wrong?
       grades: {Right: 1, Partly: 0.5, Wrong: 0}
-  shapers: [{name: tool_r1, answer: judge}]
+  shapers: [{name: tool_r1, verifier: judge}]
   strategy: {name: tool_r1}
   selectors: [{name: tool_r1, group_size: "${actor_rollout_ref.rollout.n}"}]
   advantage: {name: grpo}

@@ -6,7 +6,7 @@ from tests.kit.scripted import CALCULATOR, TASK, grow_groups
 from tests.kit.stages import shaped
 from verl_agentic import Context, InputError, SideModel, StopReason, standardize
 from verl_agentic.learn.rows import rows_of
-from verl_agentic_methods.rewards.bopo import Bopo, BopoReward, Boundaries
+from verl_agentic_methods.rewards.bopo import Bopo, BopoReward, BoundaryProfiles
 from verl_agentic_methods.rewards.bopo_router import Router
 
 HARD = {"small_cost": 1, "large_cost": 5, "small_success": 0.25, "large_success": 0.5, "cheapest_success": 3}
@@ -21,8 +21,8 @@ def grow(server, script, size=1, context=None, max_turns=4):
         return "<calculator>2+3</calculator><result>9</result>" if request["model"] == "l" else "<answer>6</answer>"
 
     server.reply = reply
-    agent = Router(small=SideModel(path="s", url=server.url), large=SideModel(path="l", url=server.url))
-    keys = {"agent": agent, "strategy": Boundaries(profile_rollouts=1), "max_turns": max_turns, **CALCULATOR}
+    agent = Router(small_model=SideModel(path="s", url=server.url), large_model=SideModel(path="l", url=server.url))
+    keys = {"agent": agent, "strategy": BoundaryProfiles(profile_rollouts=1), "max_turns": max_turns, **CALCULATOR}
     return grow_groups(script, size=size, context=context, **keys)[0]
 
 
@@ -56,7 +56,7 @@ def test_a_task_is_profiled_once_and_remembers_its_cheapest_success(server):
     state = {}
     BopoReward().after_step(state, [grow(server, large_then_small)], Context())
     profile = {"small_cost": 0.1, "large_cost": 2, "small_success": 0, "large_success": 1, "cheapest_success": 1.1}
-    assert state == {TASK.id: profile}
+    assert state == {"profiles": {TASK.id: profile}}
     assert len(grow(server, large_then_small, context=Context(2, states={"bopo": state})).episodes) == 1
 
 

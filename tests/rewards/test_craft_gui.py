@@ -9,15 +9,19 @@ from verl_agentic_methods.rewards.craft_gui import CraftGui, Curriculum
 from verl_agentic_methods.verifiers.action_match import ActionMatch
 
 ACTIONS = [{"name": "tap", "box": [0, 0, 10, 20]}, {"name": "type", "arguments": {"text": "Hello, Oslo"}}]
-TASK = Task("t", [], "done", extra={"actions": ACTIONS})
+TASK = Task("t", [], "done", extra={"reference_actions": ACTIONS})
 TAP, TYPE = Call("tap", {"x": 10, "y": "20"}), Call("type", {"text": "hello oslo"})
 
 
 def picks(lengths, step, count=12, **parameters):
     """The picked tasks' numbers of actions, from a stream as long as the trainer's."""
-    tasks = [Task(str(index), [], extra={"actions": ACTIONS[:1] * length}) for index, length in enumerate(lengths)]
+    tasks = [
+        Task(str(index), [], extra={"reference_actions": ACTIONS[:1] * length}) for index, length in enumerate(lengths)
+    ]
     stream, context = islice(cycle(tasks), 100 * (count + len(tasks))), Context(step, 6, training_tasks=tasks)
-    return [len(task.extra["actions"]) for task in islice(Curriculum(**parameters).pick(stream, context), count)]
+    return [
+        len(task.extra["reference_actions"]) for task in islice(Curriculum(**parameters).pick(stream, context), count)
+    ]
 
 
 def episode(*calls):
@@ -53,6 +57,8 @@ def test_a_named_difficulty_must_be_a_number():
     assert next(curriculum.pick(cycle(tasks[:2]), Context(training_tasks=tasks[:2]))).id == "2"
     with pytest.raises(InputError, match="task hard: `level` is 'hard', not a number"):
         curriculum.pick(cycle(tasks), Context(training_tasks=tasks))
+    with pytest.raises(InputError, match="task gap: `level` is 'NaN', not a number"):
+        curriculum.pick(cycle(tasks), Context(training_tasks=[Task("gap", [], extra={"level": "NaN"})]))
 
 
 @pytest.mark.parametrize(
@@ -80,5 +86,5 @@ def test_the_terms_add_up_and_one_without_a_reference_is_zero(server):
 
 
 def test_a_malformed_reference_is_named():
-    with pytest.raises(InputError, match=r"task t: actions\.0\.box"):
-        verified(ActionMatch(), episode(), Task("t", [], extra={"actions": [{"name": "tap", "box": [1]}]}))
+    with pytest.raises(InputError, match=r"task t: reference_actions\.0\.box"):
+        verified(ActionMatch(), episode(), Task("t", [], extra={"reference_actions": [{"name": "tap", "box": [1]}]}))

@@ -11,7 +11,7 @@ from verl_agentic import Context, LossBatch
 from verl_agentic.learn.rows import rows_of
 from verl_agentic.runs.state import decode_states, encode_states
 from verl_agentic_methods.rewards.hila import HilaAdvantage, HilaLoss, HilaReward, Lessons
-from verl_agentic_methods.rewards.hila_team import Expert, Member, Team
+from verl_agentic_methods.rewards.hila_team import Expert, Member, TeamDecisions
 
 RIGHT, WRONG = "<answer>5</answer>", "<answer>6</answer>"
 
@@ -23,7 +23,7 @@ def grow(server, drafts=(WRONG, RIGHT), created=RIGHT, expert=RIGHT, decision=No
         return decision if "EVAL" in text else created if "Others said" in text else next(proposals)
 
     server.reply = lambda *_: expert
-    strategy = Team(agents=len(drafts), enumerate=decision is None)
+    strategy = TeamDecisions(num_agents=len(drafts), enumerate_decisions=decision is None)
     return grow_groups(script, strategy=strategy, agent=Member(expert=server.model), **CALCULATOR)[0]
 
 
@@ -72,7 +72,7 @@ def test_the_advantage_divides_by_the_population_spread():
 
 
 def test_the_experts_answer_is_stored_and_comes_back_as_a_lesson(server):
-    lessons, state, group = Lessons(every=2), {}, grow(server)
+    lessons, state, group = Lessons(imitate_every=2), {}, grow(server)
     lessons.after_step(state, [group, group], Context())
     states = decode_states(json.loads(json.dumps(encode_states({"hila": state}))))
     assert lessons.keep([], Context(3, states=states)) == []

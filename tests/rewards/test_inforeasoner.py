@@ -14,7 +14,7 @@ def grow(server, answer, call=True, size=1, context=None):
     def script(text, rng):
         return "<calculator>2+3</calculator>" if call and "<result>5" not in text else answer
 
-    signal = BeliefGain(reader=server.model, entailment=None, num_samples=2)
+    signal = BeliefGain(reader=server.model, entailment_model=None, num_samples=2)
     return grow_groups(script, size=size, context=context, signals=[signal], **CALCULATOR)[0]
 
 
@@ -59,7 +59,7 @@ def test_a_belief_weighs_samples_by_mean_logprob_and_takes_the_better_direction_
         return {"Yes": chance, "No": 1 - chance}
 
     server.reply = reply
-    signal = BeliefGain(reader=server.model, entailment=server.model, num_samples=2)
+    signal = BeliefGain(reader=server.model, entailment_model=server.model, num_samples=2)
     cat = 1 / (1 + math.e)
     belief = asyncio.run(signal.belief(Task("t", TASK.prompt, ["cow", "pet"]), "", 0))
     assert belief == pytest.approx(cat * 0.9 + (1 - cat) * 0.6)

@@ -43,12 +43,12 @@ def test_bleu(answer, truth, bleu):
 def test_the_stages(turns, reward):
     rewards = [{"name": "format"}, {"name": "bleu", "weight": 0}]
     episode = play(in_order(*turns), tools=[{"name": "calculator"}], rewards=rewards)
-    assert shaped(ProgressiveReward(answer="bleu"), [episode]) == pytest.approx([reward])
+    assert shaped(ProgressiveReward(verifier="bleu"), [episode]) == pytest.approx([reward])
 
 
 def test_the_answers_verifier_must_be_in_the_recipe():
     with pytest.raises(ValueError, match="the verifiers are: bleu"):
-        ProgressiveReward(answer="judge").check(Setup(plugins=[Bleu()]))
+        ProgressiveReward(verifier="judge").check(Setup(plugins=[Bleu()]))
 
 
 def resampled(rewards, step=1, **parameters):

@@ -30,7 +30,7 @@ class Frozen(SideModel):
 
 
 def flow(*plans, **keys):
-    agent = AgentFlow(frozen=Frozen(path="frozen"))
+    agent = AgentFlow(frozen_model=Frozen(path="frozen"))
     return play(in_order(*plans), **{"agent": agent, "tools": [adder()], "rewards": EXACT, **keys})
 
 

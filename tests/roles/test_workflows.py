@@ -13,8 +13,11 @@ from tests.kit.reading import prompt_of
 from tests.kit.scripted import TASK, grow_groups, in_order, limits, play
 from tests.roles.helpers import EXACT, assigned, by_turn, credited, group_of
 from verl_agentic import Context, InputError, Segment, Setup, StopReason, standardize
+from verl_agentic_methods.guidance.actguide import ActGuide
+from verl_agentic_methods.guidance.agent_rlvr import AgentRlvr
 from verl_agentic_methods.roles.comas import Comas, Discussion
-from verl_agentic_methods.roles.unitymas_o import CallRewards, SameRoleAndRound, UnityWorkflow
+from verl_agentic_methods.roles.unitymas_o import CallRewards, SameRoleAndRound
+from verl_agentic_methods.roles.unitymas_o_workflows import UnityWorkflow
 
 FIVE = "<answer>5</answer>"
 BY_NUMBER = [Scoring(function=lambda episode: float(episode.answer or 0))]
@@ -74,6 +77,19 @@ def test_comas_leaves_the_kl_of_a_hinted_episode_to_the_trainer():
     episode.arrays["token_rewards"] = np.full(3, -0.2)
     Comas().assign(groups, Context())
     assert episode.advantages == approx(standardize([0.6, 0.8, 0.3], eps=1e-8))
+
+
+@pytest.mark.parametrize("strategy", [ActGuide(), AgentRlvr()], ids=str)
+def test_comas_refuses_its_kl_before_the_run_only_if_hints_are_hidden(strategy):
+    with pytest.raises(ValueError, match=f"the {strategy} hides hints"):
+        Comas(kl_coef=0.1).check(Setup(plugins=[strategy]))
+    Comas().check(Setup(plugins=[strategy]))
+    Comas(kl_coef=0.1).check(Setup(plugins=[AgentRlvr(strip_guidance=False)]))
+
+
+def test_a_score_pattern_that_could_never_be_read_is_refused():
+    with pytest.raises(ValueError, match="only one group"):
+        Discussion(score_pattern=r"(Score|Verdict): ([123])")
 
 
 def unity(workflow, *said, format_weight=1.0, **keys):
@@ -164,6 +180,15 @@ def test_a_context_that_outgrows_the_model_and_a_failing_verifier_end_the_workfl
 def test_what_cannot_work_is_refused(plugin, beside, cause):
     with pytest.raises(ValueError, match=cause):
         plugin.check(Setup(max_turns=8, plugins=beside))
+
+
+def test_asking_a_role_that_the_workflow_lacks_is_named():
+    class Misspelt(Discussion):
+        async def play(self, team):
+            await team.ask("solvr")
+
+    with pytest.raises(InputError, match="asks 'solvr', but its roles are: solver, critic"):
+        play(in_order(FIVE), agent=Misspelt())
 
 
 def test_the_manuals_workflow_plays(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.kit.episodes import episode, group, turn
-from tests.kit.scripted import in_order, play
-from verl_agentic import Context
+from tests.kit.scripted import grow_groups, in_order, play
+from verl_agentic import Context, SideModel
 from verl_agentic_methods.teachers.dgpo import Dgpo
 
 
@@ -27,6 +27,18 @@ def test_the_signed_penalty_can_be_a_gain_and_the_others_cannot():
     assert shaped(0, [0, -1, -1]) == [0.5, 0, 0]
     assert shaped(0, [0, -1, -1], kl_penalty="abs") == [-0.5, 0, 0]
     assert shaped(0, [0, -1, -1000], kl_penalty="low_var_kl") == pytest.approx([-(np.e - 2) / 2, 0, -5])
+
+
+def test_a_planners_workers_are_left_alone(monkeypatch):
+    async def logprobs(self, context, continuation):
+        return [-9.0] * len(continuation)
+
+    monkeypatch.setattr(SideModel, "logprobs", logprobs)
+    script = in_order("<worker>x</worker>", "no idea", "<answer>6</answer>")
+    (grown,) = grow_groups(script, agent={"name": "matpo"}, signals=[{"name": "dgpo"}])
+    Dgpo().shape([grown], Context())
+    planner, worker = grown.episodes
+    assert planner.total_reward < 0 == worker.total_reward
 
 
 @pytest.mark.slow

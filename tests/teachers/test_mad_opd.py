@@ -5,7 +5,9 @@ import pytest
 from pytest import approx
 
 from tests.kit.manual import blocks
+from tests.kit.mocks import Growing
 from tests.kit.scripted import byte_chat, grow_groups
+from tests.kit.templates import real_chat
 from tests.kit.tiny import save_tiny_model
 from tests.training.runs import TOY
 from verl_agentic import InfrastructureError, InputError, SideModel, import_file
@@ -106,6 +108,28 @@ def test_teachers_debate_each_state_once_and_score_as_a_plain_forward_pass(tiny_
     expected = logits[made.positions].log_softmax(-1).topk(4)
     assert made.tables["candidate_ids"][:, 1].tolist() == expected.indices.tolist()
     assert made.tables["teacher_logits"][:, 1] == approx(expected.values.detach().numpy(), abs=1e-3)
+
+
+@pytest.mark.parametrize("tools", [True, False])
+def test_the_teachers_are_told_of_tools_only_if_the_policy_was(monkeypatch, tools):
+    chat, contexts = real_chat("qwen2_5"), []
+
+    async def advise(self, messages, **_):
+        return "Add."
+
+    async def top_logprobs(self, context, ids, k):
+        contexts.append(chat.decode(context))
+        return [[1]] * len(ids), [[-1]] * len(ids)
+
+    async def grow(tree):
+        return [tree.start(tools=tools)]
+
+    monkeypatch.setattr(SideModel, "chat", advise)
+    monkeypatch.setattr(SideModel, "top_logprobs", top_logprobs)
+    keys = {"tools": [{"name": "calculator"}], "tool_manager": {"name": "template"}, "strategy": Growing(function=grow)}
+    grow_groups(lambda *_: "5", chat=chat, signals=[{"name": "mad_opd", "models": ["one"]}], **keys)
+    (context,) = contexts
+    assert "Teacher 1: Add." in context and ("calculator" in context) == tools
 
 
 def test_one_teacher_may_fail_but_all_failing_is_the_infrastructures_fault(monkeypatch):

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from verl_agentic import InputError, Task, add_to_message
-from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods._shared.tasks import list_column
 from verl_agentic_methods._shared.text import as_text
 
 TRAJECTORY = "trajectory"
@@ -15,17 +14,17 @@ TRAJECTORY = "trajectory"
 
 def expert_steps(task: Task) -> list[Mapping[str, Any]]:
     """What the expert did from this task's prompt on: each step's `decision`, and perhaps its `result`."""
-    steps = column(task, TRAJECTORY, None) or []
-    if isinstance(steps, str):
-        with suppress(ValueError):
-            steps = json.loads(steps)
+    steps = list_column(task, TRAJECTORY) or []
     if not isinstance(steps, list) or not all(isinstance(step, Mapping) and "decision" in step for step in steps):
         raise InputError(f"task {task.id}: `{TRAJECTORY}` must be a list of steps, each {{decision, result}}")
     return steps
 
 
 def decision_points(task: Task) -> list[Task]:
-    """Each shows the steps before it, and keeps the rest as its own trajectory. A task without one stays as it is."""
+    """A task for each step, whose prompt shows the steps before it and whose trajectory is the rest.
+
+    A task without a trajectory stays as it is.
+    """
     steps, points = expert_steps(task), []
     for index in range(len(steps)):
         history = "\n".join(

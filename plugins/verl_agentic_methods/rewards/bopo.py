@@ -1,4 +1,5 @@
-import asyncio
+"""BoPO's profiles, reward and advantage. Its agent is in `bopo_router.py`."""
+
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -15,14 +16,14 @@ from verl_agentic import (
     Plugin,
     Shaper,
     State,
-    Strategy,
     Task,
     Tree,
 )
 from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods._shared.statistics import exact_mean
+from verl_agentic_methods._shared.strategies import Wrapper
 from verl_agentic_methods._shared.tasks import column
-from verl_agentic_methods.basic.flat import Flat
 from verl_agentic_methods.rewards.bopo_router import COST, LARGE, PAPER, ROUTE, SMALL
 
 PROFILE = "bopo_profile"
@@ -37,22 +38,21 @@ class Profile(BaseModel):
 
     small_cost: NonNegativeFloat
     large_cost: NonNegativeFloat
-    small_success: float = Field(ge=0, le=1)
-    large_success: float = Field(ge=0, le=1)
+    small_success: Rate
+    large_success: Rate
     cheapest_success: NonNegativeFloat | None = None
+    """The lowest cost at which any episode has solved it."""
 
 
-class Boundaries(Strategy):
+class BoundaryProfiles(Wrapper):
     """Adds untrained always-small and always-large episodes to the group of a task that has no profile yet."""
 
     name = "bopo"
     paper = PAPER
     evidence = "abstract"
 
-    inner: Strategy = Flat()
-    """Grows the router's episodes."""
     profile_rollouts: PositiveInt = 4
-    """Episodes with each of the two models."""
+    """How many episodes each of the two models plays alone."""
 
     def needs(self) -> set[str]:
         return {COST, REFERENCE}
@@ -65,8 +65,7 @@ class Boundaries(Strategy):
         probes = [tree.start(labels={ROUTE: route}) for route in (SMALL, LARGE) for _ in range(count)]
         for live in probes:
             live.episode.counted = live.episode.trained = False
-        grown, _ = await asyncio.gather(self.inner.grow(tree, size), tree.finish(probes))
-        return [*grown, *probes]
+        return await self.grow_beside(probes, tree, size)
 
 
 class BopoReward(Shaper):
@@ -98,22 +97,29 @@ class BopoReward(Shaper):
             for episode in group.counted:
                 replace_rewards(episode, self._reward(self._succeeds(episode), _cost(episode), profile))
                 if profile:
-                    cheapest = profile.cheapest_success
-                    reference = (False, profile.small_cost) if cheapest is None else (True, cheapest)
-                    episode.labels[REFERENCE] = self._reward(*reference, profile)
+                    episode.labels[REFERENCE] = self._reference_reward(profile)
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
+        profiles = state.setdefault("profiles", {})
         for group in groups:
             if profile := self._profile(group, context):
-                known = [profile.cheapest_success, state.get(group.task.id, {}).get("cheapest_success")]
-                costs = [*known, self._cheapest(group.counted)]
+                # A task may be in the step twice, so its stored profile may be newer than the snapshot's.
+                stored = profiles.get(group.task.id, {}).get("cheapest_success")
+                costs = [profile.cheapest_success, stored, self._cheapest(group.counted)]
                 cheapest = min((cost for cost in costs if cost is not None), default=None)
-                state[group.task.id] = profile.model_dump() | {"cheapest_success": cheapest}
+                profiles[group.task.id] = profile.model_dump() | {"cheapest_success": cheapest}
+
+    def _reference_reward(self, profile: Profile) -> float:
+        """The reward of the cheapest known success, or else of a failure by the small model alone."""
+        if profile.cheapest_success is None:
+            return self._reward(False, profile.small_cost, profile)
+        return self._reward(True, profile.cheapest_success, profile)
 
     def _reward(self, success: bool, cost: float, profile: Profile | None) -> float:
         if profile is None:
             return float(success)
-        hard, span = profile.small_success < 0.5 <= profile.large_success, profile.large_cost - profile.small_cost
+        hard = profile.small_success < 0.5 <= profile.large_success
+        span = profile.large_cost - profile.small_cost
         share = min(max((cost - profile.small_cost) / (span + EPS), 0.0), 1.0) if span > 0 else 0.0
         return success * (1 + self.hard_bonus * hard) - self.cost_weight * share
 
@@ -160,7 +166,9 @@ def _cost(episode: Episode) -> float:
 
 
 def _known_profile(plugin: Plugin, task: Task, context: Context) -> Profile | None:
-    if not (record := context.state(plugin).get(task.id) or column(task, PROFILE, None)):
+    """The profile that an earlier step stored, or else the one in the task's column."""
+    stored = context.state(plugin).get("profiles", {}).get(task.id)
+    if not (record := stored or column(task, PROFILE, None)):
         return None
     try:
         return Profile.model_validate_json(record) if isinstance(record, str) else Profile.model_validate(record)

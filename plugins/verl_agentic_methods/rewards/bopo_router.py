@@ -8,10 +8,12 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from verl_agentic import Agent, LiveEpisode, Message, Setup, SideModel, StopReason, Tool, ToolManager, Turn
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.tasks import last_user_message
 from verl_agentic_methods._shared.text import shortened
 
 PAPER = "arXiv 2602.21227"
 COST = "cost"
+"""The signal with the cost of a turn that one of the two models wrote."""
 ROUTE = "route"
 """The label of an episode that has no router, and gives every step to one model."""
 SMALL, LARGE = "small", "large"
@@ -27,22 +29,22 @@ class Router(Agent):
     paper = PAPER
     evidence = "abstract"
 
-    small: SideModel = SideModel(path="HuggingFaceTB/SmolLM2-135M-Instruct")
+    small_model: SideModel = SideModel(path="HuggingFaceTB/SmolLM2-135M-Instruct")
     """The cheap model."""
-    large: SideModel = SMALL_CHAT_MODEL
+    large_model: SideModel = SMALL_CHAT_MODEL
     """The expensive model."""
     small_cost: NonNegativeFloat = 0.1
     """The cost of a step by the cheap model."""
     large_cost: NonNegativeFloat = 1.0
     """The cost of a step by the expensive model."""
     temperature: NonNegativeFloat = 0.7
-    """Of the two models."""
-    question: str = "Which model should take the next step, the small or the large one? Reply with one word."
+    """The temperature at which the two models sample."""
+    instruction: str = "Which model should take the next step, the small or the large one? Reply with one word."
     """What the router is asked, after the task and the steps so far."""
     large_pattern: re.Pattern[str] = re.compile(r"(?i)\blarge\b")
     """A regular expression. A reply in which it is found picks the expensive model, and any other the cheap one."""
-    router_tokens: PositiveInt = 8
-    """The length of the router's reply."""
+    max_router_tokens: PositiveInt = 8
+    """The most tokens of the router's reply."""
     max_chars: PositiveInt = 2000
     """If the steps so far are longer, the router sees their two ends."""
 
@@ -60,7 +62,7 @@ class Router(Agent):
         route = episode.labels.get(ROUTE) or await self._route(live, opening, steps)
         if live.done:
             return
-        model, cost = (self.large, self.large_cost) if route == LARGE else (self.small, self.small_cost)
+        model, cost = (self.large_model, self.large_cost) if route == LARGE else (self.small_model, self.small_cost)
         context = [*opening, *(message for turn in steps for message in _messages(turn))]
         seed = random.Random(f"{live.tree.seed} {episode.id} {len(steps)}").getrandbits(31)
         text = await model.chat(context, max_tokens=live.tree.max_turn_tokens, temperature=self.temperature, seed=seed)
@@ -72,11 +74,11 @@ class Router(Agent):
             live.end(StopReason.TURN_LIMIT)
 
     async def _route(self, live: LiveEpisode, opening: Sequence[Message], steps: Sequence[Turn]) -> str:
-        task = next((message["content"] for message in reversed(opening) if message["role"] == "user"), "")
+        task = last_user_message(opening)
         lines = [f"{turn.role}: {' '.join(message['content'] for message in _messages(turn))}" for turn in steps]
         history = shortened("\n".join(lines), self.max_chars) or "none"
-        context = [{"role": "user", "content": f"Task: {task}\n\nSteps so far:\n{history}\n\n{self.question}"}]
-        turn = await live.generate(context, "router", max_tokens=self.router_tokens, cut_off_ends=False)
+        context = [{"role": "user", "content": f"Task: {task}\n\nSteps so far:\n{history}\n\n{self.instruction}"}]
+        turn = await live.generate(context, "router", max_tokens=self.max_router_tokens, cut_off_ends=False)
         return LARGE if self.large_pattern.search(turn.speech) else SMALL
 
 

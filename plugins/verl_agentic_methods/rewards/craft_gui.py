@@ -1,11 +1,12 @@
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import NonNegativeFloat, PositiveFloat, field_validator
 
 from verl_agentic import Context, Episode, InputError, Selector, SideModel, Task, Verifier
-from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL, Rate
 from verl_agentic_methods._shared.tasks import column
 from verl_agentic_methods.verifiers.action_match import ActionMatch, reference_actions
 from verl_agentic_methods.verifiers.format import Format
@@ -23,23 +24,22 @@ class Curriculum(Selector):
 
     boundaries: tuple[float, ...] = (3, 8)
     """The greatest difficulty of each level but the last."""
-    replay: float = Field(0.0, ge=0, le=1)
+    replay: Rate = 0.0
     """The share of tasks that come from earlier levels."""
     difficulty_column: str | None = None
-    """The task column with the difficulty, a number. With none, it is how many reference actions the task has."""
-    actions_column: str = "actions"
+    """The task column with the difficulty, a number. With null, it is how many reference actions the task has."""
+    actions_column: str = "reference_actions"
     """The task column with the reference actions."""
 
     @field_validator("boundaries")
     @classmethod
-    def _rise(cls, boundaries: tuple[float, ...]) -> tuple[float, ...]:
+    def _are_rising(cls, boundaries: tuple[float, ...]) -> tuple[float, ...]:
         if any(lower >= upper for lower, upper in pairwise(boundaries)):
             raise ValueError("each must be greater than the one before")
         return boundaries
 
     def pick(self, tasks: Iterator[Task], context: Context) -> Iterator[Task]:
-        level_of = {task.id: self._level(task) for task in context.training_tasks} if self.boundaries else {}
-        levels = sorted(set(level_of.values()))
+        levels = sorted({self._level(task) for task in context.training_tasks}) if self.boundaries else []
         context.metrics["craft_gui/levels"] = max(len(levels), 1)
         if len(levels) < 2:
             return tasks
@@ -50,29 +50,35 @@ class Curriculum(Selector):
     def _draw(self, tasks: Iterator[Task], level: int, replay: float, context: Context) -> Iterator[Task]:
         """Takes tasks as the stream brings them. Once a whole epoch has gone by, it repeats those it has seen."""
         rng, read = context.rng(self.name), 0
-        seen: dict[bool, list[Task]] = {True: [], False: []}
+        current: list[Task] = []
+        earlier: list[Task] = []
         while True:
-            earlier = rng.random() < replay
-            while not (seen[earlier] and read >= len(context.training_tasks)):
+            wanted = earlier if rng.random() < replay else current
+            while not wanted or read < len(context.training_tasks):
                 if (task := next(tasks, None)) is None:
                     return
                 read += 1
-                if (own := self._level(task)) <= level:
-                    seen[own < level].append(task)
-                    if (own < level) == earlier:
-                        yield task
-                        break
+                if (own_level := self._level(task)) > level:
+                    continue
+                pool = earlier if own_level < level else current
+                pool.append(task)
+                if pool is wanted:
+                    yield task
+                    break
             else:
-                yield rng.choice(seen[earlier])
+                yield rng.choice(wanted)
 
     def _level(self, task: Task) -> int:
         if self.difficulty_column is None:
             return bisect_left(self.boundaries, len(reference_actions(task, self.actions_column)))
         value = column(task, self.difficulty_column)
         try:
-            return bisect_left(self.boundaries, float(value))
+            difficulty = float(value)
         except (TypeError, ValueError):
-            raise InputError(f"task {task.id}: `{self.difficulty_column}` is {value!r:.40}, not a number") from None
+            difficulty = math.nan
+        if math.isnan(difficulty):
+            raise InputError(f"task {task.id}: `{self.difficulty_column}` is {value!r:.40}, not a number")
+        return bisect_left(self.boundaries, difficulty)
 
 
 class CraftGui(Verifier):
@@ -83,14 +89,14 @@ class CraftGui(Verifier):
     evidence = "abstract"
 
     rule_weight: NonNegativeFloat = 1.0
-    """For calls that match the reference actions."""
+    """The weight of `action_match`, which compares the calls with the reference actions."""
     format_weight: NonNegativeFloat = 0.1
-    """For valid calls and an answer."""
+    """The weight of `format`, which asks for valid calls and an answer."""
     judge_weight: NonNegativeFloat = 1.0
-    """For the judge's probability that the answer is the task's. At 0 the judge is never loaded."""
+    """The weight of the judge's probability that the answer is the task's. At 0 the judge is never loaded."""
     judge: SideModel = SMALL_CHAT_MODEL
-    """Compares the answer with the task's."""
-    actions_column: str = "actions"
+    """The model that compares the answer with the task's."""
+    actions_column: str = "reference_actions"
     """The task column with the reference actions."""
     timeout: PositiveFloat = 600.0
     """Seconds after which it counts as failed, and the episode is left out. The first call loads the judge."""

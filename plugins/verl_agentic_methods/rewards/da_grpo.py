@@ -40,6 +40,7 @@ RUBRIC = {
         "finished earns 1 or 2.",
     ),
 }
+"""For each grade, its highest value and what the judge is told that it means."""
 _GRADE = re.compile(rf"^\W*({'|'.join(RUBRIC)})\W*:[ *]*(\d)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -62,14 +63,14 @@ class Orchestrator(Agent):
     paper = PAPER
     evidence = "code"
 
-    instructions: str = (
+    instruction: str = (
         'Reply with your next decision, as JSON: {"action": "delegate_task", "params": {"task": ..., "tools": [...]}} '
         'or {"action": "complete", "params": {"answer": ...}}.'
     )
     """Added to the system message."""
 
     async def step(self, live: LiveEpisode) -> None:
-        turn = await live.generate(add_to_message(await live.opening(), "system", self.instructions))
+        turn = await live.generate(add_to_message(await live.opening(), "system", self.instruction))
         live.end(answer=turn.speech.strip())
 
 
@@ -79,9 +80,10 @@ class ExpertAction(Verifier):
     name = "expert_action"
 
     async def verify(self, episode: Episode, task: Task) -> float:
-        experts = [read_decision(as_text(step["decision"])) or {} for step in expert_steps(task)[:1]]
-        action = (read_decision(episode.answer or "") or {}).get("action")
-        return float(action is not None and [expert.get("action") for expert in experts] == [action])
+        if not (steps := expert_steps(task)):
+            return 0.0
+        action = _action_in(episode.answer or "")
+        return float(action is not None and action == _action_in(as_text(steps[0]["decision"])))
 
 
 class RubricGrades(Signal):
@@ -92,20 +94,23 @@ class RubricGrades(Signal):
     evidence = "code"
 
     judge: SideModel = SMALL_CHAT_MODEL
-    """The grader."""
+    """The model that grades."""
     grading: Literal["choose", "reply"] = "choose"
-    """`reply` is the authors' one call, answered in `NAME: digit` lines. `choose` takes each expected digit."""
+    """`reply` is the authors' one call, answered in `NAME: digit` lines. `choose` takes each grade's mean."""
 
     def gives(self) -> set[str]:
         return set(RUBRIC)
 
     async def measure(self, episode: Episode, tree: Tree) -> None:
-        for turn in episode.turns[-1:]:
-            case = _case(tree.task, turn.speech)
-            if self.grading == "reply":
-                turn.signals |= await self._read_reply(case)
-            else:
-                turn.signals |= zip(RUBRIC, await asyncio.gather(*(self._choose(case, n) for n in RUBRIC)), strict=True)
+        if not episode.turns:
+            return
+        turn = episode.turns[-1]
+        case = _describe_decision(tree.task, turn.speech)
+        if self.grading == "reply":
+            turn.signals |= await self._read_reply(case)
+        else:
+            grades = await asyncio.gather(*(self._choose(case, name) for name in RUBRIC))
+            turn.signals |= zip(RUBRIC, grades, strict=True)
 
     async def _choose(self, case: str, name: str) -> float:
         most, meaning = RUBRIC[name]
@@ -130,13 +135,13 @@ class DaGrpo(Shaper):
     evidence = "code"
 
     format_weight: NonNegativeFloat = 0.1
-    """For well-formed JSON."""
+    """The weight of the grade for well-formed JSON."""
     action_weight: NonNegativeFloat = 0.1
-    """For a known action with its parameters."""
+    """The weight of the grade for a known action with its parameters."""
     tool_weight: NonNegativeFloat = 0.2
-    """For the fit of its tools and sub-tasks."""
+    """The weight of the grade for the fit of the decision's tools and sub-tasks."""
     decision_weight: NonNegativeFloat = 0.6
-    """For its progress."""
+    """The weight of the grade for the decision's progress."""
 
     def needs(self) -> set[str]:
         return set(RUBRIC)
@@ -150,7 +155,11 @@ class DaGrpo(Shaper):
             replace_rewards(episode, min(max(total, 0.0), 1.0))
 
 
-def _case(task: Task, output: str) -> str:
+def _action_in(text: str) -> object:
+    return (read_decision(text) or {}).get("action")
+
+
+def _describe_decision(task: Task, output: str) -> str:
     steps, parsed = expert_steps(task), read_decision(output)
     return (
         f"An orchestrator must decide its next step.\n\nThe question, and the steps so far:\n{question_of(task)}\n\n"

@@ -1,4 +1,4 @@
-"""HILA's two loops of learning. Its rollouts are in `hila_team.py`."""
+"""HILA's reward, advantage and loss, and its imitation of the expert. Its rollouts are in `hila_team.py`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ from verl_agentic import (
     standardize,
 )
 from verl_agentic_methods._shared.episode_loss import EpisodeLoss, Episodes, episode_sums
-from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.episodes import replace_rewards, token_ids
+from verl_agentic_methods._shared.hints import AnchoredLoss
 from verl_agentic_methods.rewards.hila_team import ACTION, EXPERT, PAPER
 
 if TYPE_CHECKING:
@@ -78,34 +79,37 @@ class Lessons(Selector):
     paper = PAPER
     evidence = "abstract"
 
-    every: PositiveInt = 1
-    """Steps between two lessons."""
-    count: PositiveInt = 8
-    """The stored answers that a lesson imitates."""
-    capacity: PositiveInt = 4096
-    """The tasks whose latest answer is stored. The oldest go first."""
+    imitate_every: PositiveInt = 1
+    """Every so many steps, stored answers are imitated."""
+    num_lessons: PositiveInt = 8
+    """How many stored answers such a step imitates."""
+    buffer_size: PositiveInt = 4096
+    """For how many tasks the latest answer is stored. The oldest go first."""
 
     def needs(self) -> set[str]:
         return {LESSON}
 
     def keep(self, groups: list[Group], context: Context) -> list[Group]:
-        store = list(context.state(self).get("_lessons", {}).values()) if context.step % self.every == 0 else []
-        chosen = context.rng(self.name).sample(store, min(self.count, len(store)))
+        due = context.step % self.imitate_every == 0
+        stored = list(context.state(self).get("_lessons", {}).values()) if due else []
+        chosen = context.rng(self.name).sample(stored, min(self.num_lessons, len(stored)))
         context.metrics["hila/lessons"] = len(chosen)
-        return [*groups, *(Group(task, [replace(lesson, arrays={})]) for task, lesson in chosen)]
+        return [*groups, *(Group(lesson["task"], [replace(lesson["episode"], arrays={})]) for lesson in chosen)]
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        store = state.get("_lessons", {})
+        lessons = state.get("_lessons", {})
         for group in groups:
-            for turn in (turn for e in group.episodes if e.answer for turn in e.turns if turn.role == EXPERT):
-                said = replace(turn, action=[Segment("action", [i for segment in turn.action for i in segment.ids])])
-                lesson = Episode(LESSON, [said], labels={LESSON: True}, counted=False, replayed=True)
-                store.pop(group.task.id, None)
-                store[group.task.id] = (group.task, lesson)
-        state["_lessons"] = dict(list(store.items())[-self.capacity :])
+            answered = [episode for episode in group.episodes if episode.answer]
+            for turn in (turn for episode in answered for turn in episode.turns if turn.role == EXPERT):
+                # The expert's tokens were forced. As an action, they are trained.
+                said = replace(turn, action=[Segment("action", token_ids(turn.action))])
+                episode = Episode(LESSON, [said], labels={LESSON: True}, counted=False, replayed=True)
+                lessons.pop(group.task.id, None)  # So that it becomes the newest.
+                lessons[group.task.id] = {"task": group.task, "episode": episode}
+        state["_lessons"] = dict(list(lessons.items())[-self.buffer_size :])
 
 
-class HilaLoss(EpisodeLoss):
+class HilaLoss(AnchoredLoss, EpisodeLoss):
     """PPO's clipped loss on each decision's mean log-probability, a KL penalty and an entropy bonus over a group.
 
     The expert's answers, which the `hila` selector adds, are imitated instead.
@@ -129,6 +133,7 @@ class HilaLoss(EpisodeLoss):
         return {LESSON}
 
     def annotate(self, groups: Sequence[Group], context: Context) -> None:
+        super().annotate(groups, context)
         for episode in (episode for group in groups for episode in group.episodes):
             episode.arrays[LESSON] = float(LESSON in episode.labels)
 
@@ -140,11 +145,13 @@ class HilaLoss(EpisodeLoss):
 
         logprobs, is_lesson = episodes.log_ratios + total(batch.old_logprobs), episodes[LESSON] > 0
         imitation = -logprobs[is_lesson].sum() / tokens[is_lesson].sum().clamp(min=1)
-        own = (tokens > 0) & ~is_lesson
-        ratio = importance_ratio(episodes.log_ratios[own] / tokens[own])
+        is_decision = (tokens > 0) & ~is_lesson
+        lengths = tokens[is_decision]
+        ratio = importance_ratio(episodes.log_ratios[is_decision] / lengths)
         clipped = ratio.clamp(1 - self.clip_eps, 1 + self.clip_eps)
-        policy = clipped_loss(ratio, clipped, total(batch.advantages)[own] / tokens[own]).sum() / max(len(ratio), 1)
-        means, groups = logprobs[own] / tokens[own], episodes["group"][own]
+        advantages = total(batch.advantages)[is_decision] / lengths
+        policy = clipped_loss(ratio, clipped, advantages).sum() / max(len(ratio), 1)
+        means, groups = logprobs[is_decision] / lengths, episodes["group"][is_decision]
         choices = [means[groups == index].log_softmax(0) for index in groups.unique()]
         entropy = sum(-(choice.exp() * choice).sum() for choice in choices) / max(len(choices), 1)
         return policy - self.entropy_beta * entropy + self.lesson_weight * imitation

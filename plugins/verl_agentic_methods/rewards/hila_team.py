@@ -19,6 +19,7 @@ from verl_agentic import (
     Tree,
     add_to_message,
 )
+from verl_agentic_methods._shared.checks import refuse_environments
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 from verl_agentic_methods._shared.tasks import question_of
 from verl_agentic_methods._shared.text import shortened
@@ -26,33 +27,34 @@ from verl_agentic_methods.basic.react import React
 
 PAPER = "github.com/USC-Melady/HILA"
 PROPOSALS, DECISION, ACTION = "proposals", "decision", "action"
+"""An episode's labels: the team's answers, the decision's text if it is forced, and `eval`, `create` or `defer`."""
 EXPERT = "expert"
 MENU = "Reply with EVAL and a number to adopt that answer, CREATE to write a new one, or DEFER to ask an expert."
 _DECISION = re.compile(r"\b(?:EVAL\s*(\d{1,4})|CREATE|DEFER)\b", re.IGNORECASE)
 
 
-class Team(Strategy):
+class TeamDecisions(Strategy):
     """Has the policy propose answers, then carries out every decision about them, each as one episode of the group."""
 
     name = "hila"
     paper = PAPER
     evidence = "code"
 
-    agents: PositiveInt = 3
+    num_agents: PositiveInt = 3
     """How many answers are proposed. The group has two episodes more, whatever `rollout.n` is."""
-    enumerate: bool = True
-    """If false, the policy samples `rollout.n` decisions instead, as it must in validation."""
+    enumerate_decisions: bool = True
+    """Whether the group lists every decision. If false, the policy samples `rollout.n`, as it must in validation."""
 
     def needs(self) -> set[str]:
         return {ACTION}
 
     async def grow(self, tree: Tree, size: int) -> Sequence[LiveEpisode]:
-        drafts = await asyncio.gather(*(tree.start().finish() for _ in range(self.agents)))
+        drafts = await asyncio.gather(*(tree.start().finish() for _ in range(self.num_agents)))
         proposals = [_proposal(draft.episode) for draft in drafts if not draft.failed]
         if not proposals:
             return []
         decisions = [*(f"EVAL {index}" for index in range(len(proposals))), "CREATE", "DEFER"]
-        chosen = decisions if self.enumerate else [None] * size
+        chosen = decisions if self.enumerate_decisions else [None] * size
         return await tree.finish(tree.start(labels={PROPOSALS: proposals, DECISION: each}) for each in chosen)
 
 
@@ -64,9 +66,9 @@ class Member(Agent):
     evidence = "code"
 
     inner: Agent = React()
-    """Plays the episodes that propose an answer."""
+    """The agent that plays the episodes that propose an answer."""
     expert: SideModel = SMALL_CHAT_MODEL
-    """Answers the task on a deferral, in one turn. It stands in for the paper's human."""
+    """The model that answers the task on a deferral, in one turn. It stands in for the paper's human."""
     max_chars: PositiveInt = 1000
     """A longer proposal is shown by its two ends."""
 
@@ -75,8 +77,7 @@ class Member(Agent):
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
-        if any(isinstance(plugin, Tool) and plugin.is_environment for plugin in setup.plugins):
-            raise ValueError("it chooses among answers, and in an environment the actions count instead")
+        refuse_environments(setup, "it only chooses among answers")
 
     async def step(self, live: LiveEpisode) -> None:
         labels, opening = live.episode.labels, await live.opening()
@@ -88,16 +89,14 @@ class Member(Agent):
             turn = await live.write(labels[DECISION], context, "decider", trained=True)
         else:
             turn = await live.generate(context, "decider", cut_off_ends=False)
-        found = _DECISION.search(labels[DECISION] or turn.speech)
-        labels[ACTION] = found[0].lower() if found and not found[1] else "eval"
+        labels[ACTION], index = _read_decision(labels[DECISION] or turn.speech)
         if live.done:
             return None
         if labels[ACTION] == "defer":
             return await self._defer(live, opening)
         if labels[ACTION] == "create":
             outcome = await self._create(live, listed)
-        else:  # A decision that cannot be read keeps the agent's own answer, the first.
-            index = int(found[1]) if found else 0
+        else:
             outcome = proposals[index if index < len(proposals) else 0]
         await live.write(outcome["text"], opening, "team")
         return live.end(answer=outcome["answer"])
@@ -122,7 +121,7 @@ class Expert(Tool):
     model: SideModel = SMALL_CHAT_MODEL
     """The expert. It sees the question alone."""
     max_tokens: PositiveInt = 256
-    """The length of its answer."""
+    """The most tokens of its answer."""
     timeout: PositiveFloat = 600.0
     """Seconds after which a call counts as failed. The first one loads the model."""
 
@@ -132,6 +131,13 @@ class Expert(Tool):
     async def run(self, question: str) -> str:
         """Asks an expert, who knows only what the question says."""
         return await self.model.chat([{"role": "user", "content": question}], max_tokens=self.max_tokens)
+
+
+def _read_decision(text: str) -> tuple[str, int]:
+    """The action, and the proposal that `eval` adopts. Unreadable text keeps the agent's own answer, the first."""
+    if not (found := _DECISION.search(text)):
+        return "eval", 0
+    return ("eval", int(found[1])) if found[1] else (found[0].lower(), 0)
 
 
 def _proposal(draft: Episode) -> dict[str, str]:

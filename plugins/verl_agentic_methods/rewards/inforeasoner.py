@@ -1,28 +1,22 @@
 import asyncio
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
+from itertools import product
 from statistics import fmean
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from verl_agentic import Context, Episode, Group, Setup, Shaper, SideModel, Signal, Task, Tree
 from verl_agentic_methods._shared.episodes import replace_rewards
+from verl_agentic_methods._shared.once import once_per_tree
 from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 from verl_agentic_methods._shared.tasks import accepted_answers, question_of
 from verl_agentic_methods._shared.text import shortened, words
 
 PAPER = "arXiv 2602.00845"
 INFO_GAIN = "info_gain"
-
-
-@dataclass
-class _Prior:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    belief: float | None = None
 
 
 class BeliefGain(Signal):
@@ -34,14 +28,14 @@ class BeliefGain(Signal):
 
     reader: SideModel = SMALL_CHAT_MODEL
     """The frozen model whose belief is measured. The authors use Qwen2.5-3B-Instruct."""
-    entailment: SideModel | None = SideModel(path="facebook/bart-large-mnli")
-    """Tells whether two answers agree. The authors use DeBERTa-v2-xlarge-MNLI. With none, exact match does."""
+    entailment_model: SideModel | None = SideModel(path="facebook/bart-large-mnli")
+    """The model that tells whether two answers agree, or null for exact match. The authors use DeBERTa-v2-xlarge."""
     num_samples: PositiveInt = 10
-    """Answers sampled for each belief."""
+    """How many answers are sampled for each belief."""
     temperature: PositiveFloat = 1.0
-    """Of those samples."""
+    """The temperature at which they are sampled."""
     max_tokens: PositiveInt = 32
-    """The length of each."""
+    """The most tokens of such an answer."""
     max_chars: PositiveInt = 12000
     """More retrieved text than this loses its middle."""
 
@@ -56,13 +50,13 @@ class BeliefGain(Signal):
         episode.labels["answered"] = "yes" if episode.answer else "no"
         retrieved = [result.text for turn in episode.turns for result in turn.results if result.status == "ok"]
         if retrieved and episode.answer and not tree.context.validating:
-            prior = await self._prior(tree)
+            prior = await once_per_tree(tree, "prior belief", partial(self.belief, tree.task, "", tree.seed))
             belief = await self.belief(tree.task, shortened("\n".join(retrieved), self.max_chars), tree.seed)
             episode.turns[-1].signals[INFO_GAIN] = belief - prior
 
     async def belief(self, task: Task, documents: str, seed: int) -> float:
         """The sampled answers' agreement with the best of the task's, each weighted by its likelihood."""
-        question, golds = question_of(task), accepted_answers(task)
+        question, references = question_of(task), accepted_answers(task)
         context = f"Documents:\n{documents}\n\n" if documents else ""
         messages = [{"role": "user", "content": f"{context}Answer in as few words as you can.\nQuestion: {question}"}]
         samples = await asyncio.gather(
@@ -74,27 +68,18 @@ class BeliefGain(Signal):
         means = np.array([fmean(logprobs or [0.0]) for _, logprobs in samples])
         weights = np.exp(means - means.max())
         answers = [text.strip() for text, _ in samples]
-        agreement = await self._agreement(question, list(dict.fromkeys((a, gold) for a in answers for gold in golds)))
-        return float(max(np.average([agreement[a, gold] for a in answers], weights=weights) for gold in golds))
+        agreement = await self._agreement(question, list(dict.fromkeys(product(answers, references))))
+        beliefs = (np.average([agreement[answer, each] for answer in answers], weights=weights) for each in references)
+        return float(max(beliefs))
 
     async def _agreement(self, question: str, pairs: list[tuple[str, str]]) -> dict[tuple[str, str], float]:
-        if self.entailment is None:
-            return {(answer, gold): float(words(answer) == words(gold)) for answer, gold in pairs}
-        forth = [(f"{question} {answer}", f"{question} {gold}") for answer, gold in pairs]
-        scores = await self.entailment.entails([*forth, *((gold, answer) for answer, gold in forth)])
+        """For each answer and reference, the probability of entailment in the likelier direction."""
+        if self.entailment_model is None:
+            return {(answer, reference): float(words(answer) == words(reference)) for answer, reference in pairs}
+        forwards = [(f"{question} {answer}", f"{question} {reference}") for answer, reference in pairs]
+        backwards = [(second, first) for first, second in forwards]
+        scores = await self.entailment_model.entails([*forwards, *backwards])
         return dict(zip(pairs, map(max, scores[: len(pairs)], scores[len(pairs) :]), strict=True))
-
-    async def _prior(self, tree: Tree) -> float:
-        """The belief without documents, measured once for a group."""
-        prior = self._priors.setdefault(tree, _Prior())
-        async with prior.lock:
-            if prior.belief is None:
-                prior.belief = await self.belief(tree.task, "", tree.seed)
-            return prior.belief
-
-    @cached_property
-    def _priors(self) -> WeakKeyDictionary[Tree, _Prior]:
-        return WeakKeyDictionary()
 
 
 class InfoReasoner(Shaper):

@@ -40,7 +40,7 @@ class ValueSampling(Selector):
     min_variance: PositiveFloat = 1e-6
     """A group whose rewards vary less than this is replaced."""
     temperature: PositiveFloat = 0.1
-    """Of the draw, which is a softmax over (the step's best reward - the group's mean) * its standard deviation."""
+    """The temperature of the softmax by which copies are drawn, over (best reward - group mean) * group deviation."""
     alpha: float = Field(2.0, ge=1)
     """The total weight of a group's copies grows from 1 towards this."""
 
@@ -49,15 +49,15 @@ class ValueSampling(Selector):
 
     def repeat(self, groups: list[Group], context: Context) -> list[Group]:
         rewards = {group: [episode.total_reward for episode in group.counted] for group in groups}
-        live = [group for group in groups if rewards[group] and np.var(rewards[group]) >= self.min_variance]
-        context.metrics["prs_vspo/copies"] = len(groups) - len(live) if live else 0
-        if len(live) in (0, len(groups)):
+        varied = [group for group in groups if rewards[group] and np.var(rewards[group]) >= self.min_variance]
+        context.metrics["prs_vspo/copies"] = len(groups) - len(varied) if varied else 0
+        if len(varied) in (0, len(groups)):
             return groups
         best = max(reward for own in rewards.values() for reward in own)
-        values = np.array([(best - np.mean(rewards[group])) * np.std(rewards[group]) for group in live])
+        values = np.array([(best - np.mean(rewards[group])) * np.std(rewards[group]) for group in varied])
         weights = np.exp((values - values.max()) / self.temperature).tolist()
         rng = context.rng(self.name)
-        chosen = [group if group in live else rng.choices(live, weights)[0] for group in groups]
+        chosen = [group if group in varied else rng.choices(varied, weights)[0] for group in groups]
         for group, copies in Counter(chosen).items():
             for episode in group.episodes:
                 episode.advantages = episode.advantages * (self.alpha - (self.alpha - 1) / copies) / copies

@@ -23,6 +23,7 @@ from verl_agentic import (
 from verl_agentic_methods._shared.episodes import replace_rewards
 from verl_agentic_methods._shared.judging import fill, placeholders, transcript_of
 from verl_agentic_methods._shared.loading import load_callable
+from verl_agentic_methods._shared.parameters import Rate
 
 PROMPT = (
     "Task: {question}\n\nAttempt A:\n{first}\n\nAttempt B:\n{second}\n\nWhich attempt is better? Reply with A or B."
@@ -43,16 +44,16 @@ class SelfPlayPo(Shaper):
     judge: SideModel | None = None
     """A model, whose probability of replying A rather than B is the first episode's chance of being better."""
     prompt: str = PROMPT
-    """What it is asked. It holds {first} and {second}, and perhaps {question}, {reference} and task columns."""
+    """What the judge is asked. It holds {first} and {second}, and perhaps {question}, {reference} and task columns."""
     max_chars: int = Field(4000, ge=32)
     """A longer value in the prompt loses its middle."""
     path: str | None = None
-    """A Python file, in place of `judge`."""
+    """A Python file with a function that compares, in place of `judge`."""
     function: str = "compare"
-    """The function in it, plain or `async`, from two episodes to the chance that the first is better."""
+    """That function, plain or `async`, from two episodes to the chance that the first is better."""
     both_orders: bool = True
     """Whether to compare each pair both ways round, which cancels a bias for one position."""
-    max_failure_rate: float = Field(0.25, ge=0, le=1)
+    max_failure_rate: Rate = 0.25
     """A comparison whose infrastructure fails is a tie. The run stops if a larger share of a step's do."""
 
     @model_validator(mode="after")

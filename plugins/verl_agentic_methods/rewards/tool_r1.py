@@ -1,16 +1,16 @@
-"""Tool-R1's reward and its queue of episodes. Its agent is in `tool_r1_code.py`."""
+"""Tool-R1's reward and its queue of episodes. Its agent is in `tool_r1_agent.py`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
-from verl_agentic import Context, Episode, Group, LiveEpisode, Selector, Setup, State, Strategy, Tree
-from verl_agentic_methods.basic.flat import Flat
+from verl_agentic import Context, Episode, Group, LiveEpisode, Selector, Setup, State, Tree
+from verl_agentic_methods._shared.episodes import for_replay, token_logprobs
+from verl_agentic_methods._shared.strategies import Wrapper
 from verl_agentic_methods.rewards._answer_score import AroundAnswer
-from verl_agentic_methods.rewards.tool_r1_code import PAPER
+from verl_agentic_methods.rewards.tool_r1_agent import PAPER
 
 QUEUED = "queued"
 
@@ -23,9 +23,9 @@ class CodeReward(AroundAnswer):
     evidence = "abstract"
 
     parse_weight: NonNegativeFloat = 0.3
-    """For the share of calls that parse."""
+    """The weight of the share of calls that parse."""
     exec_weight: NonNegativeFloat = 0.3
-    """For the share of those that run without an error."""
+    """The weight of the share of those that run without an error."""
 
     def reward(self, episode: Episode, answer_score: float) -> float:
         pairs = [pair for turn in episode.turns for pair in zip(turn.calls, turn.results, strict=False)]
@@ -34,17 +34,15 @@ class CodeReward(AroundAnswer):
         return answer_score + self.parse_weight * parsing + self.exec_weight * running
 
 
-class FreshEpisodes(Strategy):
+class FreshEpisodes(Wrapper):
     """Samples only a part of the group of a task whose queue can fill the rest."""
 
     name = "tool_r1"
     paper = PAPER
     evidence = "abstract"
 
-    inner: Strategy = Flat()
-    """Grows the new episodes."""
     fresh: PositiveInt | None = None
-    """New episodes for a task that has been seen. The default is half of `rollout.n`."""
+    """How many new episodes a task with a queue gets. With null, half of `rollout.n`."""
 
     def needs(self) -> set[str]:
         return {QUEUED}
@@ -53,11 +51,11 @@ class FreshEpisodes(Strategy):
         if self._fresh(setup.group_size) > setup.group_size:
             raise ValueError(f"fresh must not exceed actor_rollout_ref.rollout.n, which is {setup.group_size}")
         for size in (setup.group_size, self._fresh(setup.group_size)):
-            self.inner.check(replace(setup, group_size=size))
+            self.check_inner(setup, size)
 
     async def grow(self, tree: Tree, size: int) -> Sequence[LiveEpisode]:
-        stored = 0 if tree.context.validating else tree.context.state(self).get("lengths", {}).get(tree.task.id, 0)
-        return await self.inner.grow(tree, max(self._fresh(size), size - stored))
+        lengths = {} if tree.context.validating else tree.context.state(self).get("queue_lengths", {})
+        return await self.inner.grow(tree, max(self._fresh(size), size - lengths.get(tree.task.id, 0)))
 
     def _fresh(self, size: int) -> int:
         return self.fresh or (size + 1) // 2
@@ -92,33 +90,28 @@ class Queue(Selector):
         return filled
 
     def repeat(self, groups: list[Group], context: Context) -> list[Group]:
+        """Repeats nothing. It is the hook that runs after the engine's pass, whose `old_logprobs` it must replace."""
         for episode in (episode for group in groups for episode in group.episodes if QUEUED in episode.labels):
-            episode.arrays["old_logprobs"] = np.array([value for turn in episode.turns for value in turn.logprobs])
+            episode.arrays["old_logprobs"] = token_logprobs(episode)
         return groups
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         queues = state.setdefault("_queues", {})
         for index, group in enumerate(groups):
-            new = [_for_queue(episode, f"{context.step}/{index}") for episode in group.counted if not episode.replayed]
-            queues[group.task.id] = [*self._survivors(queues.get(group.task.id, []), len(new)), *new][
-                -self.group_size :
-            ]
-        state["lengths"] = {task: len(queue) for task, queue in queues.items()}
+            fresh = [episode for episode in group.counted if not episode.replayed]
+            new = [for_replay(episode, f"{context.step}/{index}/{episode.id}", {QUEUED: True}) for episode in fresh]
+            old = self._survivors(queues.get(group.task.id, []), len(new))
+            queues[group.task.id] = [*old, *new][-self.group_size :]
+        # The queues stay in the trainer. The workers need only their lengths.
+        state["queue_lengths"] = {task: len(queue) for task, queue in queues.items()}
 
     def _survivors(self, queue: Sequence[Episode], new: int) -> list[Episode]:
+        """The queue's episodes that stay when `new` more join it."""
         first_out = sorted(queue, key=lambda episode: episode.total_reward) if self.evict == "worst" else queue
         evicted = first_out[: max(len(queue) + new - self.group_size, 0)]
         return [episode for episode in queue if episode not in evicted]
 
 
-def _for_queue(episode: Episode, origin: str) -> Episode:
-    """The episode without its ties to the tree and the step that it came from."""
-    labels = {**episode.labels, QUEUED: True}
-    return replace(
-        episode, id=f"{origin}/{episode.id}", parent=None, train_from=0, arrays={}, labels=labels, replayed=True
-    )
-
-
 def _own_copy(episode: Episode) -> Episode:
-    """One that a step may change. It shares its tokens with the stored one."""
+    """A copy of a stored episode that a step may change. The two share their tokens."""
     return replace(episode, turns=[replace(turn) for turn in episode.turns], arrays={}, labels=dict(episode.labels))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from verl_agentic import (
     Advantage,
@@ -14,15 +14,23 @@ from verl_agentic import (
     Group,
     InputError,
     Need,
+    Setup,
     Shaper,
     Turn,
     discount,
     standardize,
 )
-from verl_agentic_methods.roles.workflow import Team, Workflow
+from verl_agentic_methods._shared.episodes import split_by_turn
+from verl_agentic_methods._shared.hints import has_hidden_hint, hint_hider
+from verl_agentic_methods.roles.workflow import ROUND, UNREWARDED, Team, Workflow
 
 PAPER = "arXiv 2510.08529"
-SCORE, UNJUDGED = "comas_score", "unjudged"
+SCORE = "comas_score"
+"""The signal on a scorer's turn with its verdict, from 1 to 3. It is missing if the verdict cannot be read."""
+KL_UNDER_HINTS = (
+    "Set it to 0, and use algorithm.use_kl_in_reward=true with algorithm.kl_ctrl.kl_coef, "
+    "which is summed in the same way"
+)
 
 
 class Discussion(Workflow):
@@ -33,13 +41,20 @@ class Discussion(Workflow):
     evidence = "abstract"
 
     rounds: PositiveInt = 8
-    """Solutions for each task. The last is the episode's answer."""
+    """How many solutions are written for a task. The last is the episode's answer."""
     num_evaluations: PositiveInt = 1
-    """Criticisms of each solution."""
+    """How many criticisms each solution gets."""
     horizon: NonNegativeInt = 2
     """How many earlier rounds the solver and the critics see."""
     score_pattern: re.Pattern[str] = re.compile(r"<score>\s*([123])\s*</score>")
     """A regular expression whose group is the score. Its last match counts."""
+
+    @field_validator("score_pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: re.Pattern[str]) -> re.Pattern[str]:
+        if pattern.groups > 1:
+            raise ValueError("it may have only one group, the score. Write the others as (?:...)")
+        return pattern
 
     def gives(self) -> set[str]:
         return {SCORE}
@@ -52,7 +67,7 @@ class Discussion(Workflow):
             "found are small, 1 if a fault is fatal. End with <score>1</score>, <score>2</score> or <score>3</score>.",
         }
 
-    def most_calls(self) -> int:
+    def turns_needed(self) -> int:
         return self.rounds * (1 + 2 * self.num_evaluations)
 
     async def play(self, team: Team) -> str | None:
@@ -86,21 +101,23 @@ class InteractionRewards(Shaper):
             episode.reward = 0.0
             rounds: dict[float, list[Turn]] = defaultdict(list)
             for turn in episode.turns:
-                rounds[turn.signals.get("round", 0)].append(turn)
+                rounds[turn.signals.get(ROUND, 0)].append(turn)
             for solution, *exchanges in rounds.values():
                 _reward_round(solution, exchanges)
 
 
 def _reward_round(solution: Turn, exchanges: Sequence[Turn]) -> None:
-    for turn in (solution, *exchanges[::2]):
-        turn.reward, turn.signals[UNJUDGED] = 0.0, 1.0
-    shares = []
-    for criticism, scoring in zip(exchanges[::2], exchanges[1::2], strict=False):
+    """`exchanges` alternates criticisms and their scorings. The episode may have ended before the last scoring."""
+    criticisms, scorings = exchanges[::2], exchanges[1::2]
+    for turn in (solution, *criticisms):
+        turn.reward, turn.signals[UNREWARDED] = 0.0, 1.0
+    solver_shares = []
+    for criticism, scoring in zip(criticisms, scorings, strict=False):
         scoring.reward = 0.0 if SCORE in scoring.signals else -1.0
         if SCORE in scoring.signals:
-            shares.append((scoring.signals[SCORE] - 1) / 2)
-            criticism.reward, solution.reward = 1 - shares[-1], fmean(shares)
-            criticism.signals[UNJUDGED] = solution.signals[UNJUDGED] = 0.0
+            solver_shares.append((scoring.signals[SCORE] - 1) / 2)
+            criticism.reward, solution.reward = 1 - solver_shares[-1], fmean(solver_shares)
+            criticism.signals[UNREWARDED] = solution.signals[UNREWARDED] = 0.0
 
 
 class Comas(Advantage):
@@ -118,10 +135,15 @@ class Comas(Advantage):
     def needs(self) -> set[str]:
         return {Need.OLD_LOGPROBS, Need.REFERENCE} if self.kl_coef else set()
 
+    def check(self, setup: Setup) -> None:
+        # The old log-probabilities follow a hidden hint and the reference's don't, so their gap is no KL.
+        if self.kl_coef and (hider := hint_hider(setup)) is not None:
+            raise ValueError(f"kl_coef cannot apply, as the {hider} hides hints. {KL_UNDER_HINTS}")
+
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         episodes = [episode for group in groups for episode in group.counted if episode.turns]
         judged = [
-            episode.per_token([turn.signals.get(UNJUDGED, 0) for turn in episode.turns]) == 0 for episode in episodes
+            episode.per_token([turn.signals.get(UNREWARDED, 0) for turn in episode.turns]) == 0 for episode in episodes
         ]
         returns = [self._returns(episode)[mask] for episode, mask in zip(episodes, judged, strict=True)]
         values = iter(standardize(np.concatenate([[], *returns]), eps=self.eps))
@@ -131,12 +153,7 @@ class Comas(Advantage):
     def _returns(self, episode: Episode) -> Array:
         rewards = episode.rewards_by_token()
         if self.kl_coef:
-            # The old log-probabilities follow the hint and the reference's don't, so their gap is no KL.
-            if any(turn.trained_prompt for turn in episode.turns):
-                raise InputError(
-                    f"the {self} cannot apply kl_coef to an episode with a hidden hint. Set it to 0, and use "
-                    "algorithm.use_kl_in_reward=true with algorithm.kl_ctrl.kl_coef, which is summed in the same way"
-                )
+            if has_hidden_hint(episode):  # Another package's strategy may hide hints without saying so.
+                raise InputError(f"the {self} cannot apply kl_coef to an episode with a hidden hint. {KL_UNDER_HINTS}")
             rewards -= self.kl_coef * (episode.array("old_logprobs") - episode.array("ref_logprobs"))
-        ends = np.cumsum([turn.action_tokens for turn in episode.turns])
-        return np.concatenate([discount(turn, 1.0) for turn in np.split(rewards, ends[:-1])])
+        return np.concatenate([discount(turn, 1.0) for turn in split_by_turn(episode, rewards)])

@@ -20,6 +20,7 @@ from verl_agentic import (
     add_to_message,
 )
 from verl_agentic_methods._shared.arguments import main_argument, read_body
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 from verl_agentic_methods._shared.statistics import standardize_like_verl
 from verl_agentic_methods._shared.tasks import last_user_message
 from verl_agentic_methods._shared.text import unfenced
@@ -28,20 +29,18 @@ PAPER = "arXiv 2510.05592"
 
 
 class AgentFlow(Agent):
-    """The policy plans each step from a memory. A frozen model writes the tool's command, says when to stop, and
-    answers.
-    """
+    """The policy plans each step. A frozen model writes the tool's command, says when to stop, and answers."""
 
     name = "flow_grpo"
     paper = PAPER
     evidence = "abstract"
 
-    frozen: SideModel = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
-    """The executor, the verifier and the generator."""
+    frozen_model: SideModel = SMALL_CHAT_MODEL
+    """The model that plays the paper's executor, verifier and generator."""
     max_turns: PositiveInt = 3
     """The most rounds. `agentic.max_turns` bounds them too."""
-    frozen_tokens: PositiveInt = 128
-    """The most tokens in a command or in the answer."""
+    max_tokens: PositiveInt = 128
+    """The most tokens that the frozen model writes for a command or for the answer."""
     instruction: str = "You are a planner. Write the next sub-goal in one sentence, and name the tool for it."
     """Added to the planner's system message, before the list of tools."""
 
@@ -56,7 +55,8 @@ class AgentFlow(Agent):
         task = f"Task: {last_user_message(opening)}"
         await live.call_tools([await self._command(live, task, plan)])
         known = f"{task}\n\n{_memory(turns)}"
-        if not live.done and (len(turns) >= min(self.max_turns, live.tree.max_turns) or await self._suffices(known)):
+        last_round = len(turns) >= min(self.max_turns, live.tree.max_turns)
+        if not live.done and (last_round or await self._suffices(known)):
             text = await self._write(f"{known}\n\nFrom these steps, give the task's final answer and nothing else.")
             live.end(answer=live.tree.tool_manager.answer(text) or text)
 
@@ -80,11 +80,11 @@ class AgentFlow(Agent):
 
     async def _suffices(self, known: str) -> bool:
         request = _request(f"{known}\n\nAre these results enough to answer the task? Say Yes or No.")
-        yes, no = await self.frozen.choose(request, ["Yes", "No"])
+        yes, no = await self.frozen_model.choose(request, ["Yes", "No"])
         return yes > no
 
     async def _write(self, text: str) -> str:
-        return (await self.frozen.chat(_request(text), max_tokens=self.frozen_tokens)).strip()
+        return (await self.frozen_model.chat(_request(text), max_tokens=self.max_tokens)).strip()
 
 
 def _request(text: str) -> list[Message]:
@@ -119,8 +119,10 @@ class FlowGrpo(Advantage):
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
-            rows = [episode for episode in group.counted for _ in episode.turns]
-            rows = rows if self.stats_over == "turns" else list(dict.fromkeys(rows))
+            if self.stats_over == "turns":
+                rows = [episode for episode in group.counted for _ in episode.turns]
+            else:
+                rows = [episode for episode in group.counted if episode.turns]
             rewards = [episode.total_reward for episode in rows]
             values = standardize_like_verl(rewards, scale=self.norm_by_std, eps=self.eps)
             for episode, value in zip(rows, values, strict=True):

@@ -49,7 +49,7 @@ class DiscountedRounds(Advantage):
     evidence = "abstract"
 
     gamma: float = Field(0.995, gt=0, le=1)
-    """The discount for each turn that follows."""
+    """A turn's reward is discounted by this for each turn that follows it."""
 
     def check(self, setup: Setup) -> None:
         setup.require_groups()

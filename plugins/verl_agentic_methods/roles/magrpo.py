@@ -1,3 +1,5 @@
+"""MAGRPO's advantage and loss. Its team and its tree are in `magrpo_rollouts.py`."""
+
 from __future__ import annotations
 
 from collections import defaultdict
@@ -17,20 +19,21 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class _Joint:
+class _JointAction:
     """A joint action, and the node that follows it. The root has no action."""
 
     responses: tuple[object, ...] = ()
     reward: float = 0.0
-    children: dict[object, _Joint] = field(default_factory=dict)
+    children: dict[object, _JointAction] = field(default_factory=dict)
     advantages: list[float] = field(default_factory=list)
+    """One for each response."""
 
     def value(self, discount: float) -> float:
         return self.reward + discount * fmean([child.value(discount) for child in self.children.values()] or [0])
 
 
 def _joint_actions(episode: Episode) -> list[list[Turn]]:
-    """A new one starts whenever the first role speaks."""
+    """The episode's turns by joint action. A new one starts whenever the first role speaks."""
     actions: list[list[Turn]] = []
     for turn in episode.turns:
         if turn.role == episode.turns[0].role:
@@ -47,7 +50,7 @@ class Magrpo(Advantage):
     evidence = "code"
 
     discount: float = Field(0.9, ge=0, le=1)
-    """For each joint action that follows."""
+    """The discount per joint action."""
     advantage_mode: Literal["mean", "max", "rloo", "raw"] = "mean"
     """What is subtracted: the node's mean, its maximum, the mean of the others, or nothing."""
     joint_mode: JointMode = "aligned"
@@ -60,20 +63,21 @@ class Magrpo(Advantage):
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         for group in groups:
-            root = _Joint()
-            paths = {episode: _add(root, episode) for episode in group.counted}
+            root = _JointAction()
+            paths = {episode: _add_path(root, episode) for episode in group.counted}
             self._compare(root)
             for episode, path in paths.items():
                 episode.advantages = episode.per_token([value for joint in path for value in joint.advantages])
 
-    def _compare(self, node: _Joint) -> None:
+    def _compare(self, node: _JointAction) -> None:
+        """Gives advantages to the joint actions from this node, role by role, and to all that follow them."""
         joints = [(joint, joint.value(self.discount)) for joint in node.children.values()]
-        for agent in range(max((len(joint.responses) for joint, _ in joints), default=0)):
+        for role in range(max((len(joint.responses) for joint, _ in joints), default=0)):
             returns: dict[object, float] = defaultdict(float)
-            holders: dict[object, list[_Joint]] = defaultdict(list)
+            holders: dict[object, list[_JointAction]] = defaultdict(list)
             for joint, value in joints:
-                if agent < len(joint.responses):
-                    key = joint.responses[agent] if self.joint_mode == "cross" else joint
+                if role < len(joint.responses):
+                    key = joint.responses[role] if self.joint_mode == "cross" else joint
                     returns[key] += value
                     holders[key].append(joint)
             for key, advantage in zip(returns, self._relative(np.array([*returns.values()])), strict=True):
@@ -83,18 +87,22 @@ class Magrpo(Advantage):
             self._compare(joint)
 
     def _relative(self, returns: Array) -> Array:
-        if self.advantage_mode in ("max", "raw"):
-            return returns - (returns.max() if self.advantage_mode == "max" else 0)
+        if self.advantage_mode == "raw":
+            return returns
+        if self.advantage_mode == "max":
+            return returns - returns.max()
         centred = standardize(returns, scale=False)
         return centred * len(returns) / max(len(returns) - 1, 1) if self.advantage_mode == "rloo" else centred
 
 
-def _add(root: _Joint, episode: Episode) -> list[_Joint]:
-    """The episode's path. Episodes that share a response hold the same segment objects."""
+def _add_path(root: _JointAction, episode: Episode) -> list[_JointAction]:
+    """Adds the episode's joint actions to the tree, and returns them in order."""
     path = [root]
     for turns in _joint_actions(episode):
+        # Episodes that share a response hold the same segment objects. An empty response is the episode's own.
         responses = tuple(tuple(turn.action) or episode for turn in turns)
-        path.append(path[-1].children.setdefault(responses, _Joint(responses, sum(turn.reward for turn in turns))))
+        joint = _JointAction(responses, sum(turn.reward for turn in turns))
+        path.append(path[-1].children.setdefault(responses, joint))
     return path[1:]
 
 

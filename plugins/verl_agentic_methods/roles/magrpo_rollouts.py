@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from verl_agentic import Agent, InputError, LiveEpisode, Setup, Strategy, Tree, add_to_message
-from verl_agentic_methods.roles._shared import refuse_environments
+from verl_agentic_methods._shared.checks import refuse_environments
 
 PAPER = "arXiv 2508.04652"
 MAX_LEAVES = 4096
@@ -33,11 +33,11 @@ class JointTeam(Agent):
     )
     """Each role's name, and what is added to its system message."""
     num_turns: PositiveInt = 2
-    """Joint actions in an episode."""
+    """How many joint actions an episode has."""
     separator: str = "\n"
     """What stands between the roles' answers in the team's."""
     feedback: str = "The team's last answer:\n{answer}\n\nWrite your part again, and correct it if you can."
-    """What each role is shown after the first joint action."""
+    """What each role is shown after the first joint action. `{answer}` stands for the team's last answer."""
 
     def check(self, setup: Setup) -> None:
         refuse_environments(setup, "its roles call no tools")
@@ -112,9 +112,13 @@ class JointTree(Strategy):
         return [*leaves, *(leaf for subtree in subtrees for leaf in subtree)]
 
     async def _joint_actions(self, node: LiveEpisode, team: JointTeam, size: int) -> list[LiveEpisode]:
-        """The node's episode goes on as the first. A response is trained only in the episode that sampled it."""
+        """An episode for each joint action from this node. The node's own episode goes on as the first of them.
+
+        `size` of them sample their responses. With `cross`, the others mix those responses, and train none.
+        """
         start, roles = len(node.episode.turns), len(team.roles)
         combinations = product(range(size), repeat=roles) if self.joint_mode == "cross" else ()
+        # A mix says, for each role, which sampled episode its response comes from.
         mixes = [mix for mix in combinations if len(set(mix)) > 1]
         forks = [node.fork() for _ in range(size - 1 + len(mixes))]
         for fork in forks:

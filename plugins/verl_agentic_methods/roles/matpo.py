@@ -20,9 +20,9 @@ from verl_agentic import (
     add_to_message,
 )
 from verl_agentic_methods._shared.calls import text_of, text_spec
+from verl_agentic_methods._shared.checks import refuse_environments
 from verl_agentic_methods._shared.statistics import standardize_like_verl
 from verl_agentic_methods._shared.tasks import last_user_message
-from verl_agentic_methods.roles._shared import refuse_environments
 
 PAPER = "arXiv 2510.04678"
 VALID_CALLS = "valid_tool_calls"
@@ -42,7 +42,7 @@ class PlannerAndWorkers(Agent):
     recap: bool = True
     """Whether the worker is shown the task's question after its subtask."""
     tool_name: str = Field("worker", pattern=r"^[\w-]+$")
-    """What the planner calls a worker by."""
+    """The name of the tool by which the planner calls a worker."""
 
     def gives(self) -> set[str]:
         return {VALID_CALLS}
@@ -52,14 +52,14 @@ class PlannerAndWorkers(Agent):
 
     async def step(self, live: LiveEpisode) -> None:
         if _is_worker(live.episode):
-            turn, run = await live.generate(role="worker"), None
+            turn, handler = await live.generate(role="worker"), None
         else:
             spec = text_spec(self.tool_name, "Has a worker do a subtask with tools, and returns its report.", "subtask")
             live.offer([spec])
             opening = None if live.episode.turns else _briefed(await live.opening(), self.planner_prompt)
             turn = await live.generate(opening, "planner")
-            run = partial(self._delegate, live, spec)
-        if not live.done and not await live.call_tools(handler=run):
+            handler = partial(self._delegate, live, spec)
+        if not live.done and not await live.call_tools(handler=handler):
             live.end()
         turn.signals[VALID_CALLS] = sum(result.status != "invalid" for result in turn.results)
 
@@ -76,8 +76,8 @@ class PlannerAndWorkers(Agent):
 def _briefed(messages: list[Message], brief: str | list[Message]) -> list[Message]:
     if isinstance(brief, str):
         return add_to_message(messages, "system", brief)
-    systems = int(messages[0]["role"] == "system")
-    return [*messages[:systems], *brief, *messages[systems:]]
+    after_system = 1 if messages[0]["role"] == "system" else 0
+    return [*messages[:after_system], *brief, *messages[after_system:]]
 
 
 def _is_worker(episode: Episode) -> bool:
@@ -104,9 +104,9 @@ class MatpoReward(Shaper):
     accuracy_weight: float = 0.9
     """The weight of the verifiers' reward."""
     format_weight: float = 0.1
-    """The weight of the valid calls."""
+    """The weight of the share of valid calls."""
     gate_format: bool = False
-    """Whether they count only with a correct answer."""
+    """Whether that share counts only in an episode with a correct answer."""
 
     def needs(self) -> set[str]:
         return {VALID_CALLS}

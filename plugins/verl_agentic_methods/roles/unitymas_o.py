@@ -1,65 +1,67 @@
+"""UnityMAS-O's reward for each call of a role, and our advantage. The roles are in `unitymas_o_workflows.py`."""
+
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from verl_agentic import Advantage, Context, Episode, Group, Setup, Shaper, Turn, standardize
-from verl_agentic_methods.roles._unitymas_workflows import FORMAT, PASS_RATE, SCORE, STOPS, Workflows
+from verl_agentic_methods.roles.unitymas_o_workflows import FORMAT, PAPER, PASS_RATE, SCORE, STOPS, UnityWorkflow
+from verl_agentic_methods.roles.workflow import ROUND, UNREWARDED
 
 Allocator = Literal["code", "search", "final"]
-UNREWARDED = "unrewarded"
 
 
-class UnityWorkflow(Workflows):
-    """One of three workflows of roles, each call a turn with a context of its own."""
-
-    name = "unitymas_o"
-    paper = "github.com/chenyiqun/UnityMAS-O"
-    evidence = "code"
-
-
-class _Call(NamedTuple):
+class _RoleCall(NamedTuple):
     turn: Turn
     round: float
 
 
-def _traces(group: Group) -> list[tuple[float, list[_Call]]]:
-    """Each trace's outcome and calls. A trace is an episode, or all those that hold one call and label its round."""
-    whole = [episode for episode in group.counted if "round" not in episode.labels]
-    pieces = [episode for episode in group.counted if "round" in episode.labels]
-    traces = [(e.reward, [_Call(turn, turn.signals.get("round", 0)) for turn in e.turns]) for e in whole]
+def _traces(group: Group) -> list[tuple[float, list[_RoleCall]]]:
+    """The outcome and the calls of each run of the workflow.
+
+    In training a run is one episode. In the authors' data, and so in vector files, each call is an episode with the
+    label `round`, and the whole group is one run.
+    """
+    whole = [episode for episode in group.counted if ROUND not in episode.labels]
+    pieces = [episode for episode in group.counted if ROUND in episode.labels]
+    traces = [(e.reward, [_RoleCall(turn, turn.signals.get(ROUND, 0)) for turn in e.turns]) for e in whole]
     if pieces:
-        traces.append((pieces[-1].reward, [_Call(turn, e.labels["round"]) for e in pieces for turn in e.turns]))
+        traces.append((pieces[-1].reward, [_RoleCall(turn, e.labels[ROUND]) for e in pieces for turn in e.turns]))
     return traces
 
 
-def _gains(calls: Sequence[_Call], role: str, signal: str) -> dict[float, float]:
+def _gains(calls: Sequence[_RoleCall], role: str, signal: str) -> dict[float, float]:
     """By round, how much the role's score rose since the round before, from 0 at the start."""
     scores = {number: turn.signals[signal] for turn, number in calls if turn.role == role and signal in turn.signals}
     levels = [0.0, *(min(max(scores[number], 0), 1) for number in sorted(scores))]
     return dict(zip(sorted(scores), (after - before for before, after in pairwise(levels)), strict=True))
 
 
-def _code_rewards(calls: Sequence[_Call]) -> list[float | None]:
+def _code_rewards(calls: Sequence[_RoleCall]) -> list[float | None]:
     gains = _gains(calls, "coder", PASS_RATE)
     return [gains.get(number + 1, 0.0) if turn.role == "reflection" else gains.get(number) for turn, number in calls]
 
 
-def _search_rewards(calls: Sequence[_Call]) -> list[float | None]:
+def _search_rewards(calls: Sequence[_RoleCall]) -> list[float | None]:
     gains = _gains(calls, "answer", SCORE)
-    if plans := [turn for turn, _ in calls if turn.role == "plan"]:  # The first round improves on the plan's answer.
-        gains |= {number: gains[number] - plans[0].signals.get(SCORE, 0) for number in sorted(gains)[:1]}
-    return [
-        turn.signals.get(SCORE) if turn.role in ("plan", "answer") else 0.0 if turn.signals.get(STOPS) else gains.get(n)
-        for turn, n in calls
-    ]
+    plan = next((turn for turn, _ in calls if turn.role == "plan"), None)
+    if plan and gains:  # The first round improves on the plan's answer, and not on 0.
+        gains[min(gains)] -= plan.signals.get(SCORE, 0)
+
+    def reward(turn: Turn, number: float) -> float | None:
+        if turn.role in ("plan", "answer"):
+            return turn.signals.get(SCORE)
+        return 0.0 if turn.signals.get(STOPS) else gains.get(number)
+
+    return [reward(*call) for call in calls]
 
 
 class CallRewards(Shaper):
     """Replaces the verifiers' reward by one for each call: its part in the result, less a cost if it is malformed."""
 
     name = "unitymas_o"
-    paper = UnityWorkflow.paper
+    paper = PAPER
     evidence = "code"
 
     allocator: Allocator = "final"
@@ -81,27 +83,29 @@ class CallRewards(Shaper):
         for group in groups:
             for outcome, calls in _traces(group):
                 for (turn, _), reward in zip(calls, self._task_rewards(outcome, calls), strict=True):
-                    turn.reward = 0.0 if reward is None else reward + self._weight(turn) * turn.signals.get(FORMAT, 0)
                     if reward is None:
-                        turn.signals[UNREWARDED] = 1.0
+                        turn.reward, turn.signals[UNREWARDED] = 0.0, 1.0
+                    else:
+                        turn.reward = reward + self._format_weight(turn) * turn.signals.get(FORMAT, 0)
             for episode in group.counted:
                 episode.reward = 0.0
 
-    def _task_rewards(self, outcome: float, calls: Sequence[_Call]) -> Sequence[float | None]:
+    def _task_rewards(self, outcome: float, calls: Sequence[_RoleCall]) -> Sequence[float | None]:
         if self.allocator == "final":
             return [outcome] * len(calls)
         return _code_rewards(calls) if self.allocator == "code" else _search_rewards(calls)
 
-    def _weight(self, turn: Turn) -> float:
+    def _format_weight(self, turn: Turn) -> float:
         return self.format_weight.get(turn.role, 1.0) if isinstance(self.format_weight, dict) else self.format_weight
 
 
 class SameRoleAndRound(Advantage):
-    """Each call's own reward, relative to the task's other calls with the same role and round."""
+    """Each call's own reward, relative to the task's other calls with the same role and round.
+
+    It is ours, and stands in for the authors' critic.
+    """
 
     name = "unitymas_o"
-    paper = UnityWorkflow.paper
-    evidence = "abstract"
 
     def check(self, setup: Setup) -> None:
         setup.require_groups()
@@ -114,11 +118,10 @@ class SameRoleAndRound(Advantage):
                 shared = episode.total_reward - sum(turn.reward for turn in episode.turns)
                 for index, turn in enumerate(episode.turns):
                     if UNREWARDED not in turn.signals:
-                        peers[turn.role, turn.signals.get("round", 0)][episode, index] = turn.reward + shared
-            values = {
-                call: value
-                for rewards in peers.values()
-                for call, value in zip(rewards, standardize([round(r, 12) for r in rewards.values()]), strict=True)
-            }
+                        peers[turn.role, turn.signals.get(ROUND, 0)][episode, index] = turn.reward + shared
+            values: dict[tuple[Episode, int], float] = {}
+            for rewards in peers.values():
+                # Gains are differences of scores, so equal ones may differ in their last bits.
+                values |= zip(rewards, standardize([round(reward, 12) for reward in rewards.values()]), strict=True)
             for episode in group.counted:
                 episode.advantages = episode.per_token([values.get((episode, i), 0) for i in range(len(episode.turns))])

@@ -3,39 +3,48 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
-from verl_agentic import Agent, Call, LiveEpisode, Setup, StopReason, Turn, add_to_message
-from verl_agentic_methods.roles._shared import refuse_environments
+from verl_agentic import Agent, Call, InputError, LiveEpisode, Setup, StopReason, Turn, add_to_message
+from verl_agentic_methods._shared.checks import refuse_environments
 
+__all__ = ["Team", "Workflow"]
+
+ROUND = "round"
+"""The signal with the round that a turn belongs to."""
 CUT_OFF = "cut_off"
-"""The signal that is 1 on a call that ran out of tokens."""
+"""The signal that is 1 on a turn that ran out of tokens."""
+UNREWARDED = "unrewarded"
+"""The signal that is 1 on a turn which its method could not reward. Its advantage is then 0."""
 
 
 class _EndedError(Exception):
     """The episode ended in the middle of its workflow."""
 
 
-@dataclass
 class Team:
-    """A workflow's handle on its episode. A fork runs the workflow again, and is given the calls that it inherited."""
+    """A workflow's handle on its episode. A fork runs the workflow again, and is given the turns that it inherited."""
 
-    live: LiveEpisode
-    instructions: Mapping[str, str]
-    calls: int = 0
+    def __init__(self, live: LiveEpisode, instructions: Mapping[str, str]) -> None:
+        self.live = live
+        self._instructions = instructions
+        self._asked = 0
 
     async def ask(self, role: str, *material: str, round: int = 0) -> Turn:
         """A turn and row of this role, which sees the task, its own instruction and the paragraphs of `material`."""
-        live, self.calls = self.live, self.calls + 1
-        if self.calls <= len(live.episode.turns):
-            return live.episode.turns[self.calls - 1]
-        if self.calls > live.tree.max_turns:
+        if role not in self._instructions:
+            roles = ", ".join(self._instructions)
+            raise InputError(f"the {self.live.tree.agent} asks '{role}', but its roles are: {roles}")
+        live, index = self.live, self._asked
+        self._asked += 1
+        if index < len(live.episode.turns):
+            return live.episode.turns[index]
+        if index >= live.tree.max_turns:
             live.end(StopReason.TURN_LIMIT)
         self._stop_if_ended()
-        context = add_to_message(await live.opening(), "system", self.instructions[role])
+        context = add_to_message(await live.opening(), "system", self._instructions[role])
         context = add_to_message(context, "user", "\n\n".join(filter(None, material)))
         turn = await live.generate(context, role, cut_off_ends=False)
-        turn.signals |= {"round": round, CUT_OFF: float(live.cut_off)}
+        turn.signals |= {ROUND: round, CUT_OFF: float(live.cut_off)}
         self._stop_if_ended()
         return turn
 
@@ -44,7 +53,7 @@ class Team:
         manager = self.live.tree.tool_manager
         return None if turn.signals[CUT_OFF] and not manager.answer_tag else manager.answer(turn.speech)
 
-    async def measure(self, turn: Turn, signal: str) -> float:
+    async def score_answer(self, turn: Turn, signal: str) -> float:
         """The first verifier's score for the turn's answer, which is kept as this signal."""
         if signal not in turn.signals:
             self.live.episode.answer = self.answer_in(turn)
@@ -53,7 +62,7 @@ class Team:
             turn.signals[signal] = self.live.episode.accuracy
         return turn.signals[signal]
 
-    async def call(self, turn: Turn, call: Call) -> str:
+    async def call_tool(self, turn: Turn, call: Call) -> str:
         """Runs a tool for the turn that was just asked for, and returns its result."""
         if not turn.results:
             await self.live.call_tools([call])
@@ -66,7 +75,7 @@ class Team:
 
 
 class Workflow(Agent):
-    """The base of such an agent. One step plays the whole episode."""
+    """An agent that asks its roles in an order of its own. One step plays the whole episode."""
 
     instructions: dict[str, str] = {}  # noqa: RUF012
     """By role, what is added to its system message in place of the default."""
@@ -76,8 +85,8 @@ class Workflow(Agent):
         """Each role's default instruction."""
 
     @abstractmethod
-    def most_calls(self) -> int:
-        """How many turns an episode may take."""
+    def turns_needed(self) -> int:
+        """The most turns that `play` asks for. A recipe with a lower `agentic.max_turns` is refused."""
 
     @abstractmethod
     async def play(self, team: Team) -> str | None:
@@ -87,8 +96,8 @@ class Workflow(Agent):
         refuse_environments(setup, "its roles do not act on their own")
         if unknown := sorted(self.instructions.keys() - self.roles().keys()):
             raise ValueError(f"`instructions` names '{unknown[0]}', but the roles are: {', '.join(self.roles())}")
-        if setup.max_turns < (calls := self.most_calls()):
-            raise ValueError(f"each call of a role is a turn, so agentic.max_turns must be at least {calls}")
+        if setup.max_turns < (turns := self.turns_needed()):
+            raise ValueError(f"each call of a role is a turn, so agentic.max_turns must be at least {turns}")
 
     async def step(self, live: LiveEpisode) -> None:
         live.offer(())

@@ -3,13 +3,13 @@
 import asyncio
 import math
 import re
-from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from verl_agentic import InfrastructureError, Message, SideModel, Tree
+from verl_agentic_methods._shared.once import once_per_tree
 
 T = TypeVar("T")
 
@@ -27,23 +27,16 @@ End with how sure you are, from 0 to 100, as in <confidence>50</confidence>."""
 class Debate:
     transcript: str
     confidences: list[float]
-    """Each teacher's last, or NaN if it stated none."""
-
-
-_debates: WeakKeyDictionary[Tree, dict[str, Debate]] = WeakKeyDictionary()
-_locks: WeakKeyDictionary[Tree, defaultdict[str, asyncio.Lock]] = WeakKeyDictionary()
+    """The confidence that each teacher stated last, or NaN if it stated none."""
 
 
 async def shared_debate(
     tree: Tree, teachers: Sequence[SideModel], messages: Sequence[Message], rounds: int, max_tokens: int
 ) -> Debate:
     """A state is debated once, however many of the tree's episodes pass through it."""
-    key, known = repr(messages), _debates.setdefault(tree, {})
-    async with _locks.setdefault(tree, defaultdict(asyncio.Lock))[key]:
-        if key not in known:
-            seed = tree.context.rng("debate", tree.task.id, key).getrandbits(30)
-            known[key] = await _debate(teachers, messages, rounds, max_tokens, seed)
-    return known[key]
+    state = repr(messages)
+    seed = tree.context.rng("debate", tree.task.id, state).getrandbits(30)
+    return await once_per_tree(tree, ("debate", state), partial(_debate, teachers, messages, rounds, max_tokens, seed))
 
 
 async def _debate(
@@ -71,7 +64,7 @@ async def _debate(
 
 
 async def unless_all_fail(calls: Iterable[Awaitable[T]]) -> list[T | None]:
-    """Their results, with None for each whose infrastructure failed."""
+    """The calls' results, with None for each whose infrastructure failed. If all did, it raises the first error."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     errors = [result for result in results if isinstance(result, BaseException)]
     for error in errors:

@@ -5,6 +5,8 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from verl_agentic import Array, Context, Episode, Group, Shaper, SideModel, Signal, Tree
+from verl_agentic_methods._shared.episodes import response_ids, token_logprobs
+from verl_agentic_methods._shared.parameters import SMALL_CHAT_MODEL
 
 TEACHER_LOGPROBS = "teacher_logprobs"
 
@@ -16,7 +18,7 @@ class TeacherLogprobs(Signal):
     paper = "arXiv 2508.20324"
     evidence = "code"
 
-    teacher: SideModel = SideModel(path="HuggingFaceTB/SmolLM2-360M-Instruct")
+    teacher: SideModel = SMALL_CHAT_MODEL
     """A model with the policy's tokenizer."""
 
     def gives(self) -> set[str]:
@@ -31,7 +33,7 @@ class TeacherLogprobs(Signal):
             segments = [segment for turn in turns for segment in turn.segments]
             sampled = np.flatnonzero([segment.kind == "action" for segment in segments for _ in segment.ids])
             if (prompt := turns[0].prompt) and sampled.size:
-                response = [token for segment in segments for token in segment.ids][: sampled[-1] + 1]
+                response = response_ids(turns)[: sampled[-1] + 1]
                 scores = await self.teacher.logprobs(prompt.ids, response)
                 logprobs += [scores[position] for position in sampled]
         episode.arrays[TEACHER_LOGPROBS] = np.array(logprobs)
@@ -56,8 +58,10 @@ class Dgpo(Shaper):
 
     def shape(self, groups: Sequence[Group], context: Context) -> None:
         for episode in (episode for group in groups for episode in group.episodes):
-            if episode.action_tokens and not episode.replayed and episode.rewards_by_token().max() < self.wrong_below:
-                log_ratio = np.concatenate([turn.logprobs for turn in episode.turns]) - episode.array(TEACHER_LOGPROBS)
+            # No signal measures a helper episode, and a replayed one has no log-probabilities of this policy.
+            scored = episode.action_tokens and TEACHER_LOGPROBS in episode.arrays and not episode.replayed
+            if scored and episode.rewards_by_token().max() < self.wrong_below:
+                log_ratio = token_logprobs(episode) - episode.array(TEACHER_LOGPROBS)
                 penalty = self.kl_coef * self._divergence(log_ratio)
                 episode.arrays["token_rewards"] = episode.arrays.get("token_rewards", 0.0) - penalty
 

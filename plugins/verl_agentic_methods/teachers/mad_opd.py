@@ -19,6 +19,7 @@ from verl_agentic import (
     Tree,
     add_to_message,
 )
+from verl_agentic_methods._shared.episodes import response_ids, token_ids
 from verl_agentic_methods._shared.parameters import Rate
 from verl_agentic_methods._shared.turn_clip import aggregate_by_turn, turn_divisors
 from verl_agentic_methods.teachers._debate import shared_debate, unless_all_fail
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 TEACHER_LOGITS = "teacher_logits"
-NEVER = -1e4
+EMPTY_LOGIT = -1e4
 """The logit of an empty place among the candidates. Unlike -inf, it keeps every product finite."""
 
 
@@ -44,13 +45,13 @@ class DebatingTeachers(Signal):
     models: list[SideModel] = Field(
         [SideModel(path=f"HuggingFaceTB/SmolLM2-{size}-Instruct") for size in ("360M", "135M")], min_length=1
     )
-    """The teachers, with the policy's tokenizer."""
+    """The teachers. They must have the policy's tokenizer."""
     debate_rounds: NonNegativeInt = 2
-    """At 0 the teachers see what the policy saw, and weigh the same."""
+    """How often each teacher speaks. At 0 the teachers see what the policy saw, and weigh the same."""
     max_tokens: PositiveInt = 96
-    """For each teacher in each round."""
+    """The most tokens that a teacher writes in a round."""
     top_k: PositiveInt | None = 64
-    """How many of its likeliest tokens a teacher gives at each position. With none, the whole vocabulary."""
+    """How many of its likeliest tokens a teacher gives at each position. With null, the whole vocabulary."""
 
     def gives(self) -> set[str]:
         return {TEACHER_LOGITS}
@@ -59,7 +60,8 @@ class DebatingTeachers(Signal):
         return self.models
 
     async def measure(self, episode: Episode, tree: Tree) -> None:
-        if turns := [await self._teach(episode, i, tree) for i, turn in enumerate(episode.turns) if turn.action_tokens]:
+        sampled = [index for index, turn in enumerate(episode.turns) if turn.action_tokens]
+        if turns := [await self._teach(episode, index, tree) for index in sampled]:
             episode.tables |= {name: np.concatenate([tables[name] for tables in turns]) for name in turns[0]}
 
     async def _teach(self, episode: Episode, index: int, tree: Tree) -> dict[str, np.ndarray]:
@@ -67,12 +69,14 @@ class DebatingTeachers(Signal):
         state, vocabulary = _messages_before(episode, index), tree.vocab_size
         outcome = await shared_debate(tree, self.models, state, self.debate_rounds, self.max_tokens)
         context, segments = _context(episode, index, outcome.transcript, tree), episode.turns[index].action
-        action = [token for segment in segments for token in segment.ids]
+        action = token_ids(segments)
         shape = (len(action), len(self.models), min(self.top_k or vocabulary, vocabulary))
         ids, logits = np.zeros(shape, np.int32), np.full(shape, -np.inf, np.float32)
         tops = await unless_all_fail(model.top_logprobs(context, action, shape[2]) for model in self.models)
         for teacher, top in enumerate(tops):
-            for position, (own_ids, own_logits) in enumerate(zip(*top or (), strict=True)):
+            if top is None:
+                continue
+            for position, (own_ids, own_logits) in enumerate(zip(*top, strict=True)):
                 ids[position, teacher, : len(own_ids)], logits[position, teacher, : len(own_ids)] = own_ids, own_logits
         # A teacher's output layer may be padded beyond the tokenizer, and beyond the policy's.
         unknown = ids >= vocabulary
@@ -87,9 +91,10 @@ def _context(episode: Episode, index: int, transcript: str, tree: Tree) -> list[
     start, prompt = [(i, turn.prompt) for i, turn in enumerate(episode.turns[: index + 1]) if turn.prompt][-1]
     if transcript:
         advice = f"Teachers have debated your next turn:\n{transcript}"
-        prompt = tree.prompt(add_to_message(_messages_before(episode, start), "user", advice))
-    earlier = (segment for turn in episode.turns[start:index] for segment in turn.segments)
-    return [token for segment in (prompt, *earlier) for token in segment.ids]
+        # Any other tool manager has described the tools in the messages already.
+        tools = episode.turns[start].offered_tools if tree.tool_manager.uses_template else None
+        prompt = tree.prompt(add_to_message(_messages_before(episode, start), "user", advice), tools)
+    return [*prompt.ids, *response_ids(episode.turns[start:index])]
 
 
 def _messages_before(episode: Episode, index: int) -> list[Message]:
@@ -108,9 +113,9 @@ class MadOpd(Loss):
     tau_conf: PositiveFloat = 1.0
     """The temperature of the softmax over confidences, which are scaled to lie from 0 to 1."""
     top_k: PositiveInt | None = None
-    """Compares only each teacher's likeliest tokens. With none, all that the signal gives."""
+    """Compares only each teacher's likeliest tokens. With null, all that the signal gives."""
     agg: Aggregation | None = "seq-mean-token-mean"
-    """How tokens are averaged. With none, verl's `loss_agg_mode` decides."""
+    """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""
     per_turn: bool = False
     """Whether a "seq" is a turn, and not an episode."""
 
@@ -131,9 +136,11 @@ class MadOpd(Loss):
             teacher, places = teacher.topk(self.top_k)
             student = student.gather(-1, places)
         empty = teacher.isneginf()
-        divergences = self._divergence(*(each.masked_fill(empty, NEVER).log_softmax(-1) for each in (student, teacher)))
+        student, teacher = (each.masked_fill(empty, EMPTY_LOGIT).log_softmax(-1) for each in (student, teacher))
+        divergences = self._divergence(student, teacher)
         scores = batch["confidences"] / 100 / self.tau_conf
-        scores = scores.masked_fill(scores.isnan().any(-1, keepdim=True), 0).masked_fill(empty.all(-1), NEVER)
+        # If any teacher stated no confidence, all weigh the same. One that failed weighs nothing.
+        scores = scores.masked_fill(scores.isnan().any(-1, keepdim=True), 0).masked_fill(empty.all(-1), EMPTY_LOGIT)
         losses = (scores.softmax(-1) * divergences).sum(-1)
         return aggregate_by_turn(batch, losses, self.agg) if self.per_turn else batch.aggregate(losses, self.agg)
 

@@ -40,7 +40,7 @@ class ActionMatch(Verifier):
 
     name = "action_match"
 
-    actions_column: str = "actions"
+    actions_column: str = "reference_actions"
     """The task column with a list of {name, arguments, box}. A click matches if its `x` and `y` fall in the box."""
 
     async def verify(self, episode: Episode, task: Task) -> float:

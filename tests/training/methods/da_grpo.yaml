@@ -1,2 +1,2 @@
 both: ["data.train_files={here}/da_grpo.jsonl"]
-with: ["agentic.signals.0.judge={model}", "agentic.agent.instructions=Decide."]
+with: ["agentic.signals.0.judge={model}", "agentic.agent.instruction=Decide."]

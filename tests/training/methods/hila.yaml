@@ -1,1 +1,1 @@
-with: ["agentic.agent.expert={model}", agentic.strategy.agents=4]
+with: ["agentic.agent.expert={model}", agentic.strategy.num_agents=4]

@@ -1,4 +1,4 @@
-"""UnityMAS-O's three workflows."""
+"""UnityMAS-O's three workflows. Their rewards are in `unitymas_o.py`."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -9,7 +9,15 @@ from verl_agentic import Call, InputError, Setup, Tool, Turn
 from verl_agentic_methods._shared.arguments import main_argument
 from verl_agentic_methods.roles.workflow import CUT_OFF, Team, Workflow
 
-FORMAT, PASS_RATE, SCORE, STOPS = "format", "pass_rate", "score", "stops"
+PAPER = "github.com/chenyiqun/UnityMAS-O"
+
+# The signals that a workflow leaves on its turns, for the shaper.
+FORMAT = "format"
+"""0 if the turn is well formed, else -1."""
+PASS_RATE, SCORE = "pass_rate", "score"
+"""The first verifier's score for a coder's turn, and for an answer in `search`."""
+STOPS = "stops"
+"""1 on the search turn that ends the rounds."""
 
 _ROLES = {
     "code": {
@@ -34,7 +42,13 @@ _ROLES = {
 _ANSWERING = ("coder", "plan", "answer", "solver", "refiner", "finaliser")
 
 
-class Workflows(Workflow):
+class UnityWorkflow(Workflow):
+    """One of three workflows of roles, each call a turn with a context of its own."""
+
+    name = "unitymas_o"
+    paper = PAPER
+    evidence = "code"
+
     workflow: Literal["code", "search", "final"] = "final"
     """`code`: planner, coder, reflection. `search`: plan, then search, summary, update, answer. `final`: solver,
     verifier, refiner, finaliser."""
@@ -47,7 +61,7 @@ class Workflows(Workflow):
     def roles(self) -> Mapping[str, str]:
         return _ROLES[self.workflow]
 
-    def most_calls(self) -> int:
+    def turns_needed(self) -> int:
         return {"code": 3 * self.max_turns - 1, "search": 1 + 4 * self.max_turns, "final": 4}[self.workflow]
 
     def check(self, setup: Setup) -> None:
@@ -56,14 +70,15 @@ class Workflows(Workflow):
             raise ValueError("the workflow 'search' needs a tool to search with, in agentic.tools")
 
     async def play(self, team: Team) -> str | None:
-        return team.answer_in(await {"code": self._code, "search": self._search, "final": _refine}[self.workflow](team))
+        workflow = {"code": self._code, "search": self._search, "final": _refine}[self.workflow]
+        return team.answer_in(await workflow(team))
 
     async def _code(self, team: Team) -> Turn:
         earlier: list[str] = []
         for number in range(self.max_turns):
             plan = await _ask(team, "planner", *earlier, round=number)
             code = await _ask(team, "coder", *earlier, _shown("Plan", plan), round=number)
-            if (rate := await team.measure(code, PASS_RATE)) >= 1 or number == self.max_turns - 1:
+            if (rate := await team.score_answer(code, PASS_RATE)) >= 1 or number == self.max_turns - 1:
                 break
             earlier = [_shown("Code", code), f"It passes {rate:.0%} of the tests."]
             earlier.append(_shown("Reflection", await _ask(team, "reflection", *earlier, round=number)))
@@ -74,18 +89,18 @@ class Workflows(Workflow):
         if (argument := main_argument(spec)) is None:
             raise InputError(f"the workflow 'search' uses the first tool, but '{spec.name}' does not take one query")
         answer = await _ask(team, "plan")
-        await team.measure(answer, SCORE)
+        await team.score_answer(answer, SCORE)
         notes = _shown("Notes", answer)
         for number in range(self.max_turns):
             query = await _ask(team, "search", notes, round=number)
             if query.speech.strip(" .\n").upper() == "STOP":
                 query.signals[STOPS] = 1.0
                 break
-            result = await team.call(query, Call(spec.name, {argument: query.speech.strip()}))
+            result = await team.call_tool(query, Call(spec.name, {argument: query.speech.strip()}))
             summary = await _ask(team, "summary", _shown("Query", query), f"Result: {result}", round=number)
             notes = _shown("Notes", await _ask(team, "update", notes, _shown("Summary", summary), round=number))
             answer = await _ask(team, "answer", notes, round=number)
-            await team.measure(answer, SCORE)
+            await team.score_answer(answer, SCORE)
         return answer
 
 

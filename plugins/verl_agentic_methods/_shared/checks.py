@@ -1,4 +1,4 @@
-"""What several role methods need."""
+"""Checks of a run's setup that several methods make."""
 
 from verl_agentic import Setup, Tool
 

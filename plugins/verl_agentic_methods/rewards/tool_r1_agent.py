@@ -26,12 +26,14 @@ from verl_agentic import (
 )
 from verl_agentic_methods._shared.arguments import read_json
 from verl_agentic_methods._shared.calls import text_of, text_spec
-from verl_agentic_methods.rewards import _r1_guest
+from verl_agentic_methods.rewards import _tool_r1_guest
 from verl_agentic_methods.sandbox import RESTARTED, Interpreter, Sandboxed, without_addresses
 
 PAPER = "arXiv 2509.12867"
 INTERPRETER = "tool_r1"
-_GUEST = Path(_r1_guest.__file__).read_text()
+CODE_AGENT = "tool_r1_agent"
+"""What the agent `gives`, so that a recipe with its interpreter but another agent is refused."""
+_GUEST = Path(_tool_r1_guest.__file__).read_text("utf-8")
 _CODE = text_spec("python", "", "code")
 
 
@@ -50,7 +52,7 @@ class CodeInterpreter(Sandboxed, Tool):
     evidence = "abstract"
 
     def needs(self) -> set[str]:
-        return {"code_turns"}
+        return {CODE_AGENT}
 
     def forks(self) -> Literal["replay"]:
         return "replay"
@@ -76,7 +78,7 @@ class _CodeSession(ToolSession):
             install = f"\ninstall(namespace, {call.arguments.get('functions', {})!r})"
             await self.interpreter.run("python", f"exec({_GUEST + install!r}, {{'namespace': globals()}})")
         result = await self.interpreter.run("python", call.arguments["code"])
-        output, marked, request = result.text.rpartition(_r1_guest.REQUEST)
+        output, marked, request = result.text.rpartition(_tool_r1_guest.REQUEST)
         if marked and result.status == "ok" and request.startswith("{") and request.endswith("}"):
             return _Paused(notice + without_addresses(output), request=without_addresses(request))
         return replace(result, text=notice + without_addresses(result.text))
@@ -93,10 +95,10 @@ class CodeAgent(Agent):
     evidence = "abstract"
 
     max_function_calls: PositiveInt = 16
-    """Calls to the task's tools that one block may make. At the next, the block ends with an error."""
+    """How many calls to the task's tools one block may make. At the next, the block ends with an error."""
 
     def gives(self) -> set[str]:
-        return {"code_turns"}
+        return {CODE_AGENT}
 
     def check(self, setup: Setup) -> None:
         if not any(isinstance(plugin, CodeInterpreter) for plugin in setup.plugins):
@@ -111,29 +113,29 @@ class CodeAgent(Agent):
         turn = await live.generate()
         if live.done:
             return
-        calls = live.tree.tool_manager.parse(turn.speech, live.specs)[:1]
-        if not await live.call_tools([_checked(call) for call in calls], handler=partial(self._run, live, tools)):
+        calls = [_syntax_checked(call) for call in live.tree.tool_manager.parse(turn.speech, live.specs)[:1]]
+        if not await live.call_tools(calls, handler=partial(self._run, live, tools)):
             live.end()
 
     async def _run(self, live: LiveEpisode, tools: dict[str, ToolSpec], call: Call) -> Result:
         """Runs a block, and each call that it makes to a tool."""
         functions = {name: _parameters(spec) for name, spec in tools.items()}
         code, output, reward, state = text_of(call, _CODE), "", 0.0, None
-        for calls_left in range(self.max_function_calls, -2, -1):
+        # Two more rounds than calls: one refuses the call too many, and one lets the code end on that error.
+        for calls_made in range(self.max_function_calls + 2):
+            may_call = calls_made < self.max_function_calls
             result = await live.run_tool(Call(INTERPRETER, {"code": code, "functions": functions}))
             output += result.text
             if not isinstance(result, _Paused):
                 return replace(result, text=output.rstrip(), reward=reward, state=state)
-            match _read(result.request):
+            match _read_request(result.request):
                 case {"answer": str(answer)}:
                     live.end(StopReason.ENVIRONMENT, answer=answer)
                     return Result(output.rstrip(), reward=reward, done=True, state=state)
-                case {"name": str(name), "arguments": dict(arguments)} if name in tools and calls_left > 0:
+                case {"name": str(name), "arguments": dict(arguments)} if name in tools and may_call:
                     reply = await live.run_tool(Call(tools[name].name, arguments))
                 case _:
-                    reply = Result(
-                        "the call is malformed" if calls_left > 0 else "too many calls in a block", "invalid"
-                    )
+                    reply = Result("the call is malformed" if may_call else "too many calls in a block", "invalid")
             reward, state = reward + reply.reward, reply.state or state
             if reply.done:
                 return Result(output + reply.text, reward=reward, done=True, state=state)
@@ -146,14 +148,14 @@ def _parameters(spec: ToolSpec) -> list[str]:
     return list(spec.parameters.get("properties") or ())
 
 
-def _read(request: str) -> Any:
+def _read_request(request: str) -> Any:
     try:
         return read_json(request)
     except CallError:
         return None
 
 
-def _checked(call: Call) -> Call:
+def _syntax_checked(call: Call) -> Call:
     """The call, with its `error` set if its code doesn't parse."""
     try:
         if not call.error and call.name == _CODE.name:
