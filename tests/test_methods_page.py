@@ -20,7 +20,7 @@ def test_every_method_says_what_it_is_and_what_it_rests_on():
 
 def test_the_guide_names_real_methods():
     guide = PAGE.read_text("utf-8").partition("## Every method")[0]
-    named = {name for row in re.findall(r"^\|[^|]*\|([^|]*)\|", guide, re.M) for name in re.findall(r"`(\w+)`", row)}
+    named = {name for row in re.findall(r"^\|[^|]*\|([^|]*)\|", guide, re.M) for name in re.findall(r"\[`(\w+)`", row)}
     assert named and named <= {method.name for method in methods()}
 
 

@@ -23,10 +23,8 @@ def train(model, folder):
     keys = ["data.max_response_length=8", "trainer.total_training_steps=1", "trainer.val_before_train=false"]
     keys += ["trainer.save_freq=-1", "trainer.test_freq=-1", f"agentic.run_dir={folder}"]
     recipe = load_recipe(TOY, [f"actor_rollout_ref.model.path={model}", *keys])
-    config, tasks = (
-        recipe.config,
-        [replace(task, extra={"data_source": "toy"}) for task in recipe.train_tasks["default"]],
-    )
+    config = recipe.config
+    tasks = [replace(task, extra={"data_source": "toy"}) for task in recipe.train_tasks["default"]]
     make_stock(config, tasks, Path(folder))
     config.reward.custom_reward_function.path = __file__
     config.algorithm.adv_estimator = "agentic.ipa"
