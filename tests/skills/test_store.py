@@ -58,7 +58,7 @@ def general(*skills):
         ('{"general_skills": [], "general_skills": []}', "'general_skills' twice"),
         ('{"general_skills": [], "Common_Mistakes": []}', "not `Common_Mistakes`"),
         ('{"task_specific_skills": {}, "query_type_skills": {}}', "Give only one"),
-        ('{"version": 2, "skills": []}', "format version is 2"),
+        ('{"version": 2, "skills": []}', "`version` is 2"),
         (general({"principle": " "}), r"general_skills\.0\.principle"),
         (general({"principle": "\ud800"}), "surrogates"),
         (general({"skill_id": "a"}, {"skill_id": "a"}), "'a' is used twice"),

@@ -76,7 +76,7 @@ def read_bank(path: str) -> Bank:
 def _parsed(path: str) -> _File:
     record = _read_json(path)
     if isinstance(record, dict) and (version := record.get("version", VERSION)) != VERSION:
-        raise InputError(f"{path}: its format version is {version!r:.40}, and this verl-agentic reads {VERSION}")
+        raise InputError(f"{path}: `version` is {version!r:.40}, but this verl-agentic reads only the number {VERSION}")
     try:
         parsed = _File.model_validate(record)
     except ValidationError as error:
