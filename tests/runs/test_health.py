@@ -29,6 +29,11 @@ def run(changes=None, steps=12):
     [
         ({"groups/tied": lambda _: 0.9}, "most groups tied", "90% of the groups"),
         ({"groups/tied": lambda _: 1, "accuracy": lambda _: 0}, "most groups tied", "easier tasks"),
+        (
+            {"groups/tied": lambda _: 1, "accuracy": lambda _: 0, "episodes/failed": lambda _: 5},
+            "most groups tied",
+            "some episodes fail",
+        ),
         ({"groups/tied": lambda _: 1, "accuracy": lambda _: 1}, "most groups tied", "solved"),
         ({"entropy/sampled": lambda step: 2 if step < 5 else 0.1}, "entropy collapsing", "from 2 to 0.1"),
         ({"reward/mean": lambda _: -0.5}, "calls rising, reward not", "from 1.15 to 2.10"),

@@ -84,8 +84,10 @@ class Display:
         # The trainer may have written a further line by now, which will be reported.
         self._lines = [line for line in self._folder.read_metrics() if step and line["step"] <= step]
         self._progress.update(self._bar, description="Training", total=total, completed=step)
-        if step:
-            self._console.print(f"All {step} steps are done." if step >= total else f"Resuming after step {step}.")
+        if step and step >= total:
+            self._console.print(f"All {step} steps are done. To start again, choose another agentic.run_dir.")
+        elif step:
+            self._console.print(f"Resuming after step {step}.")
 
     def _show_step(self, line: dict[str, Any]) -> None:
         step, (first, since) = line["step"], self._since

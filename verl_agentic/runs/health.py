@@ -77,6 +77,8 @@ def _tied(history: _History) -> str | None:
         return None
     if accuracy is not None and accuracy >= SOLVED:
         advice = "These tasks are solved: stop, or add harder ones."
+    elif accuracy is not None and accuracy <= 0.1 and history.latest("episodes/failed"):
+        advice = "Next to nothing succeeds, and some episodes fail: mend the cause of that first."
     elif accuracy is not None and accuracy <= 0.1:
         advice = "Next to nothing succeeds: try easier tasks, examples in the prompt or partial rewards."
     else:
