@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
 def group_of(item):
     folder, file = item.path.parent.name, item.path.stem
     starts_ray = folder == "training" and file not in ("test_equals_verl", "test_task_route")
-    return "training" if starts_ray else f"{folder}.{file}"
+    return "training" if starts_ray or (folder, file) == ("release", "test_resume") else f"{folder}.{file}"
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,77 @@
+"""What the script that makes a release's folder shares with the tests that open it."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from tests.kit.scripted import ScriptedGenerator, byte_chat
+from verl_agentic import Context
+from verl_agentic.learn.collection import Collector
+from verl_agentic.learn.task_order import TaskOrder
+from verl_agentic.recipe.load import load_recipe, rollout_options
+from verl_agentic.rollout.runner import RolloutRunner
+from verl_agentic.runs.episodes import read_groups
+from verl_agentic.runs.marker import read_marker
+
+HERE = Path(__file__).parent
+RELEASES = sorted(HERE.glob("[0-9]*.[0-9]*"), key=lambda folder: [*map(int, folder.name.split("."))])
+RUN = Path("runs/full")
+CHECKPOINT = RUN / "checkpoints/global_step_2"
+
+
+def described(value):
+    """As JSON values, by the attributes that plugins read. It doesn't depend on how anything is stored."""
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: described(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"class": type(value).__name__, **fields}
+    if isinstance(value, np.ndarray):
+        return {"dtype": str(value.dtype), "values": value.tolist()}
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, str) else repr(key): described(item) for key, item in value.items()}
+    return [*map(described, value)] if isinstance(value, list | tuple) else value
+
+
+def contents(project):
+    """The episodes and the user's own state, as this release reads them, by file."""
+    files = [*sorted((project / RUN).glob("episodes/*.jsonl")), project / "eval.jsonl", project / "unusual.jsonl"]
+    found = {file.name: described(list(read_groups(file))) for file in files}
+    return found | {"diary": described(read_marker(project / CHECKPOINT).states["diary"])}
+
+
+def stateful(project):
+    return yaml.safe_load((project / "stateful.yaml").read_text())
+
+
+class ScriptedRun:
+    """A stateful plugin of the project in the trainer's own stages, with a script for a policy."""
+
+    def __init__(self, project, name):
+        self.recipe = load_recipe(str(project / "game.yaml"), stateful(project)[name])
+        self.tasks = self.recipe.train_tasks["default"]
+
+    def states_after(self, steps, states):
+        """Each step trains two tasks and validates on them. Steps 1 and 2 solve task 1, and sometimes task 0.
+
+        Step 3 fails task 0, so that what was stored for it is needed, and leaves task 1 to the state alone.
+        """
+        for step in steps:
+            tasks = [self.tasks[0], self.tasks[1 if step < 3 else 2]]
+            order = TaskOrder({"default": tasks}, {"default": 1}, 0, shuffle=False)
+            collector = Collector(self.recipe.parts, order, lambda *arguments: asyncio.run(self._grow(*arguments)))
+            context = Context(step, 3, states=states)
+            states = collector.updated_states(collector.for_training(2, context)[0], context)
+            context = Context(step, 3, validating=True, states=states)
+            states = collector.updated_states(collector.for_validation(tasks, context), context)
+        return states
+
+    async def _grow(self, tasks, context):
+        def script(text, rng):
+            return rng.choice("Az" if context.step == 3 else "a" if "Round 1" in text else "ABaz")
+
+        options = rollout_options(self.recipe.config)
+        async with RolloutRunner(self.recipe.parts, options, byte_chat(), ScriptedGenerator(script)) as runner:
+            return await runner.grow_all(tasks, context)
