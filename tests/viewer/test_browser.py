@@ -126,7 +126,9 @@ def test_runs_are_overlaid_and_a_link_restores_the_view(page, browser, make_run,
     page.mouse.move(0, 0)
     expect(page.locator("#step-name")).to_have_text("Step 1")
     expect(reward.locator(".values b")).to_have_text(["0.1", "0.9"])
+    expect(page.locator("figure").nth(1).locator(".values > *")).to_have_text(["step 0", "0.25", "0.25"])
     page.select_option("#add-metric", "groups/tied")
+    expect(page.locator("#add-metric option", has_text="groups/tied")).to_have_count(0)
     page.get_by_label("Curves of a/run").click()
     for key, selector, text in [("r", "h2", "Add 2"), ("j", "h2", "Again."), ("n", "[aria-current=true]", "0.0")]:
         press(page, key)

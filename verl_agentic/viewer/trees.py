@@ -9,7 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from verl_agentic.episode import Episode, Group, Message, Turn
+from verl_agentic.episode import Episode, Group, Message, Result, Turn
 
 _TITLE_LENGTH = 160
 
@@ -93,7 +93,7 @@ def _recorded(episode: Episode, name: str) -> list[float]:
 
 
 def _turn(turn: Turn, numbers: Iterator[tuple[Any, ...]], tokenizer: Tokenizer | None) -> dict[str, Any]:
-    """`numbers` gives each sampled token's advantage, entropy and log-probability, on from the turn before."""
+    """`numbers` gives each sampled token's advantage, entropy and log-probability. The turns share it."""
     ids = [token for segment in turn.action for token in segment.ids]
     sampled = [segment.kind == "action" for segment in turn.action for _ in segment.ids]
     rows = [next(numbers, (None,) * 3) if is_sampled else (None,) * 3 for is_sampled in sampled]
@@ -105,10 +105,12 @@ def _turn(turn: Turn, numbers: Iterator[tuple[Any, ...]], tokenizer: Tokenizer |
         "text": turn.text,
         "tokens": token_texts(ids, tokenizer) if tokenizer else None,
         "sampled": [*map(int, sampled)],
-        **{name: [rounded(row[i]) for row in rows] for i, name in enumerate(("advantage", "entropy", "logprob"))},
+        "advantage": [rounded(advantage) for advantage, _, _ in rows],
+        "entropy": [rounded(entropy) for _, entropy, _ in rows],
+        "logprob": [rounded(logprob) for _, _, logprob in rows],
         "observed": turn.tokens - len(ids),
         "calls": [
-            {"name": call.name, "arguments": _text(call.arguments), "result": result and _result(vars(result))}
+            {"name": call.name, "arguments": _text(call.arguments), "result": result and _result(result)}
             for call, result in zip_longest(turn.calls, turn.results[: len(turn.calls)])
         ],
         "reply": _reply(turn),
@@ -118,14 +120,14 @@ def _turn(turn: Turn, numbers: Iterator[tuple[Any, ...]], tokenizer: Tokenizer |
     }
 
 
-def _result(result: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: result[name] for name in ("text", "status", "truncated")}
+def _result(result: Result) -> dict[str, Any]:
+    return {"text": result.text, "status": result.status, "truncated": result.truncated}
 
 
 def _reply(turn: Turn) -> list[dict[str, str]]:
-    return (
-        [{"role": "reply", "text": turn.reply}] if isinstance(turn.reply, str) else [*map(_message, turn.reply or ())]
-    )
+    if isinstance(turn.reply, str):
+        return [{"role": "reply", "text": turn.reply}]
+    return [*map(_message, turn.reply or ())]
 
 
 def _message(message: Message) -> dict[str, str]:

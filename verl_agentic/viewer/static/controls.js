@@ -15,15 +15,11 @@ export function connectControls(view, actions) {
   const follow = () => (state.step === "" ? go({ step: view.step ?? "" }) : goToStep(""));
   const chooseSplit = (split) => go({ split, task: "", episode: "" });
   const moveStep = (by) => next(view.steps, view.step, by) != null && goToStep(next(view.steps, view.step, by));
-  const episodes = () => (view.rows ?? []).filter((row) => view.task.passes[row.index] || row.episode === view.episode);
-  const moveEpisode = (by) =>
-    actions.chooseEpisode(
-      next(
-        episodes().map((row) => row.episode),
-        view.episode,
-        by,
-      ),
-    );
+  const moveEpisode = (by) => {
+    const rows = (view.rows ?? []).filter((row) => view.task.passes[row.index] || row.episode === view.episode);
+    const episodes = rows.map((row) => row.episode);
+    actions.chooseEpisode(next(episodes, view.episode, by));
+  };
   const moveTask = (by) => actions.chooseTask(next(view.matching ?? [], view.task, by));
 
   byId("theme").onclick = switchTheme;

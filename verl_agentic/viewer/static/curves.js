@@ -15,13 +15,14 @@ const CHARTS = [
 ];
 const DASHES = [[], [7, 4], [2, 3], [9, 3, 2, 3]];
 const DASH_STYLES = ["solid", "dashed", "dotted", "double"];
+// The distances that an axis may have between its ticks: 1, 2 or 5 times a power of ten.
 const ROUND = Array.from({ length: 20 }, (_, power) =>
   [1, 2, 5].map((digit) => Number(`${digit}e${power - 10}`)),
 ).flat();
 
 let plots = [];
 let drawn = []; // What the plots were built from.
-let marked = {};
+let marked = {}; // The chosen run and step.
 
 const resizer = new ResizeObserver(() => plots.forEach((plot) => plot.setSize(sizeOf(plot.root.parentElement))));
 
@@ -54,7 +55,7 @@ function build(runs) {
   fill(
     byId("add-metric"),
     el("option", { value: "" }, "Add a curve"),
-    names.map((name) => el("option", null, name)),
+    names.filter((name) => !listed("curves").includes(name)).map((name) => el("option", null, name)),
   );
 }
 
@@ -95,27 +96,35 @@ function plot(figure, metrics, runs, zoom) {
     return steps.map((step) => byStep.get(step) ?? null);
   });
 
-  // The values under the pointer, or else at the chosen step. A sparse metric shows its latest until then.
+  // The values under the pointer, or else at the chosen step. A sparse metric shows its latest, and says which step's.
   const showValues = (chart) => {
     const at = chart.cursor.idx ?? steps.findLastIndex((step) => step <= (marked.step ?? Infinity));
+    const measuredAt = new Set();
     const values = lines.map(({ run, name, dash }, line) => {
       if (dash > 0) return null;
-      const value = columns[line].findLast((value, index) => index <= at && value != null);
-      const title = `${run.name}: ${name} at step ${steps[at]}`;
-      return el("b", { "--colour": runColour(run), title }, number(steps[at] > run.steps.at(-1) ? null : value));
+      const hasEnded = steps[at] > run.steps.at(-1);
+      const latest = hasEnded ? -1 : columns[line].findLastIndex((value, index) => index <= at && value != null);
+      if (latest >= 0) measuredAt.add(latest);
+      const title = `${run.name}: ${name}${latest >= 0 ? ` at step ${steps[latest]}` : ""}`;
+      return el("b", { "--colour": runColour(run), title }, number(columns[line][latest]));
     });
-    const note = chart.cursor.idx != null ? `step ${steps[at]}` : metrics.length > 1 && shortName(metrics[0]);
+    const shownAt = measuredAt.size === 1 ? [...measuredAt][0] : at;
+    const namesStep = chart.cursor.idx != null || shownAt !== at;
+    const note = namesStep ? `step ${steps[shownAt]}` : metrics.length > 1 && shortName(metrics[0]);
     fill(figure.querySelector(".values"), note && el("span", null, note), values);
   };
 
+  // uPlot draws later series over earlier ones, and the first line should lie on top.
+  const drawnSeries = lines.map((line, index) => series(line, columns[index])).reverse();
+  const drawnColumns = (state.smooth ? columns.map(smoothed) : columns).toReversed();
   const box = figure.querySelector(".plot");
   const options = {
     ...sizeOf(box),
     ...look(),
-    series: [{}, ...lines.map((line, index) => series(line, columns[index]))],
+    series: [{}, ...drawnSeries],
     hooks: { draw: [markStep], setCursor: [showValues], setScale: [noteZoom] },
   };
-  const chart = new uPlot(options, [steps, ...(state.smooth ? columns.map(smoothed) : columns)], box);
+  const chart = new uPlot(options, [steps, ...drawnColumns], box);
   chart.showValues = () => showValues(chart);
   if (zoom) chart.setScale("x", zoom);
   chart.over.addEventListener("click", (event) => {

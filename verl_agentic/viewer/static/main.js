@@ -16,8 +16,8 @@ const POLL_MILLISECONDS = 1500;
 
 /** What the state comes to, given what the runs hold. */
 const view = { runs: [] };
-let renders = 0;
-let shown = {};
+let renders = 0; // A render that finds this changed has been overtaken by a later one, and stops.
+let shown = {}; // What the tree and the episode were last drawn from.
 
 // Choosing something pins the step, so that a live run doesn't take it away.
 const actions = {
@@ -41,7 +41,8 @@ async function render() {
     if (mine !== renders) return;
     const matching = filterTasks(tasks);
     const wanted = matching.find((task) => String(task.index) === state.task);
-    const task = wanted ?? (more && Number(state.task) >= tasks.length ? null : matching[0]);
+    const mayStillCome = more && Number(state.task) >= tasks.length;
+    const task = wanted ?? (mayStillCome ? null : matching[0]);
     if (!task) {
       showNothing(more ? "Loading…" : "No episode of this step passes the filters.", { tasks, more, matching });
       continue;

@@ -12,11 +12,9 @@ export function arrange(episodes) {
   const source = (episode) => {
     // A fork inside what its parent inherited leaves the ancestor that sampled those tokens.
     let from = named.get(episode.parent?.id);
-    for (
-      let left = episodes.length;
-      left && from && start(from) > start(episode) && named.has(from.parent.id);
-      left--
-    ) {
+    const seen = new Set(); // In a damaged file, parents may form a circle.
+    while (from && !seen.has(from) && start(from) > start(episode) && named.has(from.parent.id)) {
+      seen.add(from);
       from = named.get(from.parent.id);
     }
     return from;
@@ -99,7 +97,8 @@ function blocks(episode, start, scale) {
   let position = 0;
   return episode.turns
     .flatMap((turn) => {
-      const [from, middle, to] = [position, position + turn.sampled.length, (position += length(turn))];
+      const [from, middle, to] = [position, position + turn.sampled.length, position + length(turn)];
+      position = to;
       const own = turn[scale.key]?.slice(Math.max(start - from, 0)) ?? [];
       return [
         { kind: "action", from: Math.max(from, start), to: middle, tint: scale.tint(mean(own)) },
