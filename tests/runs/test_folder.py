@@ -55,12 +55,26 @@ def test_a_tree_comes_back_whole_with_its_segments_shared(group, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [('{"version": 2}', "needs a newer verl-agentic"), ('{"version": 1', "not an episode tree"), ("[]", "not an")],
+    [
+        ('{"version": 2}', "needs a newer verl-agentic"),
+        ('{"version": 1', "not an episode tree"),
+        ("[]", "not an"),
+        ('{"version": "1"}', "expected a number"),
+    ],
 )
 def test_a_bad_episode_file_names_its_line(tmp_path, line, cause):
     (tmp_path / "trees.jsonl").write_text(f"\n{line}\n")
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         list(read_groups(tmp_path / "trees.jsonl"))
+
+
+def test_a_reward_that_is_not_finite_comes_back_as_nan_and_text_in_its_place_is_refused(group, tmp_path):
+    group.episodes[0].turns[0].reward = float("inf")
+    write_groups(file := tmp_path / "trees.jsonl", [group], step=1)
+    assert np.isnan(next(read_groups(file)).episodes[0].total_reward)
+    file.write_text(file.read_text().replace('"reward":null', '"reward":"n/a"'))
+    with pytest.raises(InputError, match=r"line 1: .*'n/a'"):
+        list(read_groups(file))
 
 
 def test_a_turn_whose_segment_is_missing_is_not_read_without_it(group, tmp_path):

@@ -1,5 +1,6 @@
 """Good episodes as rows for verl's SFT trainer, in the tokens and masks that RL on the recipe would give them."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -68,6 +69,8 @@ class Exporter:
     def _flaw(self, episode: Episode, scored: Episode) -> str | None:
         if not {episode.stop, scored.stop} <= {StopReason.ANSWER, StopReason.ENVIRONMENT}:
             return "cut off or failed"
+        if not math.isfinite(scored.accuracy + scored.total_reward):
+            return "without a score"
         if self.min_reward is None and scored.accuracy < 1:
             return "not correct"
         if self.min_reward is not None and scored.total_reward < self.min_reward:

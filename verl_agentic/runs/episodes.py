@@ -144,6 +144,7 @@ def decode_group(record: Mapping[str, Any], where: str) -> Group:
             "action": [segments[number] for number in data["action"]],
             "predicted_positions": tuple(data["predicted_positions"]),
             "observation": _item(segments, data["observation"]),
+            "reward": _number(data["reward"]),
             "calls": [Call(**call) for call in data["calls"]],
             "results": [Result(**result) for result in data["results"]],
         }
@@ -153,6 +154,8 @@ def decode_group(record: Mapping[str, Any], where: str) -> Group:
         decoded: dict[str, Any] = {
             "turns": list(map(decode_turn, data["turns"])),
             "tables": _decode_arrays(data["tables"]),
+            "accuracy": _number(data["accuracy"]),
+            "reward": _number(data["reward"]),
             "parent": data["parent"] and Parent(**data["parent"]),
             "stop": data["stop"] and StopReason(data["stop"]),
             "arrays": {name: _number_or_array(value) for name, value in data["arrays"].items()},
@@ -167,5 +170,10 @@ def _item(table: list[Any], index: int | None) -> Any:
     return None if index is None else table[index]
 
 
+def _number(value: Any) -> float:
+    """What was not finite has been written as null."""
+    return np.nan if value is None else float(value)
+
+
 def _number_or_array(value: Any) -> Any:
-    return np.array(value, dtype=np.float64) if isinstance(value, list) else value
+    return np.array(value, dtype=np.float64) if isinstance(value, list) else _number(value)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ def write_atomically(path: Path, parts: Iterable[str]) -> None:
 
 
 def check_version(record: Mapping[str, Any], known: int, where: object) -> None:
-    if (version := record["version"]) > known:
+    if not isinstance(version := record["version"], Real):
+        raise InputError(f"{where}: expected a number as its format version, got {version!r:.40}")
+    if float(version) > known:
         raise InputError(f"{where}: format version {version} needs a newer verl-agentic. This one reads up to {known}")
 
 

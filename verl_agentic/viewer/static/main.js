@@ -44,7 +44,8 @@ async function render() {
     const mayStillCome = more && Number(state.task) >= tasks.length;
     const task = wanted ?? (mayStillCome ? null : matching[0]);
     if (!task) {
-      showNothing(more ? "Loading…" : "No episode of this step passes the filters.", { tasks, more, matching });
+      const reason = tasks.length ? "No episode of this step passes the filters." : "This step's trees were not saved.";
+      showNothing(more ? "Loading…" : reason, { tasks, more, matching });
       continue;
     }
     const tree = await loadPart(place, "trees", task.index);
