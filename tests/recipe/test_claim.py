@@ -78,6 +78,17 @@ def test_a_file_that_is_gone_may_be_named_at_its_new_place(project, used, tmp_pa
     assert f"path: {model}\n" in again(project, f"actor_rollout_ref.model.path={model}").recipe.read_text()
 
 
+def test_a_server_may_have_another_address_but_not_another_model(project):
+    def with_judge(path, port):
+        judge = {"name": "judge", "model": {"path": path, "url": f"http://127.0.0.1:{port}"}}
+        return take(project.load(agentic={"rewards": [judge]}))
+
+    with_judge("big", 1).add_metrics(1, {})
+    assert "127.0.0.1:2" in with_judge("big", 2).recipe.read_text()
+    with pytest.raises(InputError, match=r"rewards\.0\.model\.path: 'big' -> 'small'"):
+        with_judge("small", 2)
+
+
 def test_a_later_releases_folder_is_left_alone(project, used):
     used.manifest.write_text('{"version": 2}')
     used.metrics.write_text("in another format\n")

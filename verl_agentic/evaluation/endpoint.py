@@ -14,6 +14,7 @@ from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.rollout.live import sampling_for
 from verl_agentic.rollout.reasoning import opens_reasoning
 
+# Text that two different tokenizers are unlikely to cut alike.
 _PROBE = "Zażółć 1234567 tokenizers<tool_call> 你好"
 
 
@@ -30,7 +31,7 @@ class TokenEndpoint(Endpoint):
     """The completions API with token ids in and out, as vLLM serves it: the model sees what it would in training."""
 
     async def shares_tokenizer(self) -> bool:
-        """Whether the server reads our ids as the text that they spell, and tells its own."""
+        """Whether the server decodes our token ids as we do, and returns the ids of what it samples."""
         ids = [*self.chat.encode(_PROBE), *self.chat.end_ids[:1]]
         try:
             choice = await self._complete(ids, max_tokens=1, echo=True)
@@ -74,7 +75,7 @@ class ChatEndpoint(Endpoint):
         return _sample(ids, sampling, stopped=False)
 
     def _request(self, sampling: Sampling) -> dict[str, Any]:
-        """It has no stop strings, as servers leave out the one that they stopped at. The rollout cuts the turn."""
+        """No stop strings are sent, as servers leave out the one that they stopped at. The rollout cuts the turn."""
         live = sampling_for.get()
         if live.episode.turns[-1].action or sampling.banned_ids:
             raise InputError("--endpoint: the chat API can neither continue a turn nor ban tokens, as this recipe does")

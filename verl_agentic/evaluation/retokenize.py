@@ -20,21 +20,24 @@ class Retokenizer:
     rerender: bool
 
     def turns(self, episode: Episode) -> list[Turn] | None:
-        """An episode that is in this model's tokens already keeps them.
+        """The episode's turns in this model's tokens. If they are in them already, they stay as they are.
 
-        None for any other with a hidden hint, as only its tokens tell what the prompt was without.
+        Returns None for another model's episode with a hidden hint, whose prompt without the hint exists only in that
+        model's tokens.
         """
         if self._is_own(episode.turns[0]):
             return episode.turns
         return None if changes_context(episode) else self._rewritten(episode.turns)
 
     def _shown(self, turn: Turn) -> Toolbox:
+        """The tools that the model was told of in this turn."""
         if turn.offered_tools is None:
             return self.toolbox
         specs = (ToolSpec(**schema["function"]) for schema in turn.offered_tools)
         return self.toolbox.showing({spec.name: spec for spec in specs}, self.chat)
 
     def _is_own(self, first: Turn) -> bool:
+        """Whether this model's tokenizer and template give the very prompt that was stored."""
         own = Wordings(self.chat).prompt(Wording(first.context or [], self._shown(first).schemas, first.note))
         return first.prompt is not None and list(first.prompt.ids) == list(own.ids)
 
@@ -61,7 +64,7 @@ class Retokenizer:
         return rewritten.turns
 
     def _wording(self, turn: Turn, earlier: Sequence[Turn], row: Sequence[int], shown: Toolbox) -> Wording | None:
-        """None if the turn extends the row."""
+        """What the turn's new prompt says, or None if the turn extends the row so far."""
         if turn.context is None and not (self.rerender and isinstance(earlier[-1].reply, list)):
             return None
         messages = turn.context or Episode("", list(earlier)).messages()

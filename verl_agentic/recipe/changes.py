@@ -32,6 +32,8 @@ MAY_CHANGE = (
     "agentic.run_dir",
     "agentic.max_failure_rate",
     "agentic.max_saved_trees",
+    "agentic.*.url",
+    "agentic.*.api_key_env",
     "*.train_files",
     "*.val_files",
     "*.num_workers",
