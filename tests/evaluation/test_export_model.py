@@ -66,6 +66,14 @@ def test_the_weights_or_the_adapter_in_megatrons_layout_are_exported(command, tm
     assert_same_model(tmp_path / "merged", model)
 
 
+def test_a_checkpoint_of_a_model_with_fewer_layers_is_refused(command, tmp_path, tiny_model_path):
+    weights = AutoModelForCausalLM.from_pretrained(tiny_model_path, num_hidden_layers=1).state_dict()
+    torch.save(weights, tmp_path / "model_world_size_1_rank_0.pt")
+    for name in ("export-model", "eval"):
+        status, _, errors = command(name, "--checkpoint", tmp_path, "--out", tmp_path / "out")
+        assert status == 2 and "weights are missing" in errors
+
+
 def test_a_mistake_is_named_and_leaves_nothing(command, tmp_path):
     (checkpoint := tmp_path / "global_step_1" / "actor" / "model").mkdir(parents=True)
     for arguments, cause in [

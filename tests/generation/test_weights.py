@@ -19,14 +19,21 @@ def test_weights_arrive_in_buckets_and_drop_the_cache(with_head):
     old, new = (model(seed=seed, tie_word_embeddings=True) for seed in (0, 1))
     generator = generator_for(old)
     assert_samples_as(generator, old, version=0)
-    assert generator.fingerprint() != generator_for(new).fingerprint()
 
     named = [(name, tensor) for name, tensor in new.state_dict().items() if with_head or name != "lm_head.weight"]
     generator.load_weights(iter(named[:5]), version=3)
     generator.load_weights(iter(named[5:]), version=3)
 
     assert_samples_as(generator, new, version=3)
-    assert generator.fingerprint() == generator_for(new).fingerprint()
+
+
+def test_a_checkpoint_must_have_every_weight_or_none():
+    generator, saved = generator_for(model(tie_word_embeddings=True)), model(seed=1, tie_word_embeddings=True)
+    generator.load_weights([], version=1, all_or_none=True)
+    generator.load_weights(saved.named_parameters(), version=1, all_or_none=True)  # These leave out the tied head.
+    assert_samples_as(generator, saved, version=1)
+    with pytest.raises(InputError, match=r"9 of the model's weights are missing, such as 'model\.layers\.1\."):
+        generator.load_weights(model(num_hidden_layers=1).state_dict().items(), version=2, all_or_none=True)
 
 
 @pytest.mark.slow
@@ -54,7 +61,7 @@ def test_each_adapter_replaces_the_last_on_the_synced_base(settings):
     generator.load_weights(base, version=2)
     assert_samples_as(generator, trained, version=2)
     generator.load_adapter([], config.to_dict(), version=3)
-    assert generator.fingerprint() == generator_for(model(seed=1)).fingerprint()
+    assert_samples_as(generator, model(seed=1), version=3)
 
 
 @pytest.mark.parametrize(

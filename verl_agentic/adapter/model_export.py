@@ -44,7 +44,7 @@ def _from_fsdp(settings: DictConfig, actor: Path) -> Any:
     model = _load(settings, settings.path, next(iter(adapter or saved.weights()))[1].dtype)
     weights = Weights(model)
     try:
-        weights.load(saved.weights())
+        weights.load(saved.weights(), all_or_none=True)
         if adapter:
             weights.load_adapter(adapter, saved.adapter_config(), version=0)
     except InputError as error:

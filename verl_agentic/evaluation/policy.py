@@ -81,7 +81,7 @@ def local_policy(recipe: Recipe, checkpoint: Path | None) -> Policy:
     else:
         saved, generator = Checkpoint(checkpoint), _load_generator(recipe, model.path)
         try:
-            generator.load_weights(saved.weights(), version=0)
+            generator.load_weights(saved.weights(), version=0, all_or_none=True)
             if adapter := saved.adapter():
                 generator.load_adapter(adapter, saved.adapter_config(), version=0)
         except InputError as error:

@@ -15,27 +15,27 @@ from verl_agentic.generation.sparse import SparseAttention
 # What a block costs besides its query-key pairs, in units of one such pair.
 CALL_COST = 250
 GATHER_COST = 4
-# Longer runs are cut, so that their early tokens skip the later keys.
+# Longer chunks are cut, so that their early tokens skip the later keys.
 MAX_BLOCK_QUERIES = 128
 # Beyond this length, siblings do better to read their shared prefix once, in a block.
 MAX_SPARSE_KEYS = 512
 
 
 @dataclass
-class Run:
+class Chunk:
     """Consecutive new tokens of one sequence."""
 
     tokens: list[int]
     slots: list[int]
-    """Of the whole sequence so far, ending with those of `tokens`."""
+    """The pool's slots of the whole sequence so far. The last ones are those of `tokens`."""
 
     @property
     def start(self) -> int:
         return len(self.slots) - len(self.tokens)
 
-    def pieces(self, size: int) -> Iterator["Run"]:
+    def pieces(self, size: int) -> Iterator["Chunk"]:
         for first in range(0, len(self.tokens), size):
-            yield Run(self.tokens[first : first + size], self.slots[: self.start + first + size])
+            yield Chunk(self.tokens[first : first + size], self.slots[: self.start + first + size])
 
 
 class Pool:
@@ -55,24 +55,24 @@ class Pool:
 
 @dataclass
 class Block:
-    """Runs that attend in one masked call over the union of their keys, so that a shared prefix is read once."""
+    """Chunks that attend in one masked call over the union of their keys, so that a shared prefix is read once."""
 
-    runs: list[Run]
+    chunks: list[Chunk]
     queries: int
     keys: Tensor
     _masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     def mask(self, window: int | None, heads_per_key: int, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:
-            visible = np.concatenate([self._visible(run, window) for run in self.runs])
+            visible = np.concatenate([self._visible(chunk, window) for chunk in self.chunks])
             self._masks[window] = torch.from_numpy(np.where(visible, 0, -np.inf)).to(dtype).repeat(heads_per_key, 1)
         return self._masks[window]
 
-    def _visible(self, run: Run, window: int | None) -> np.ndarray:
-        positions = np.arange(len(run.slots))
-        distance = positions[run.start :, None] - positions
-        visible = np.zeros((len(run.tokens), len(self.keys)), dtype=bool)
-        columns = np.searchsorted(self.keys.numpy(), run.slots) if len(self.runs) > 1 else positions
+    def _visible(self, chunk: Chunk, window: int | None) -> np.ndarray:
+        positions = np.arange(len(chunk.slots))
+        distance = positions[chunk.start :, None] - positions
+        visible = np.zeros((len(chunk.tokens), len(self.keys)), dtype=bool)
+        columns = np.searchsorted(self.keys.numpy(), chunk.slots) if len(self.chunks) > 1 else positions
         visible[:, columns] = (distance >= 0) & (distance < (window or len(positions)))
         return visible
 
@@ -81,48 +81,49 @@ def _cost(queries: int, keys: int) -> int:
     return CALL_COST + keys * (GATHER_COST + queries)
 
 
-def _block(runs: list[Run], queries: int, keys: set[int]) -> Block:
-    # A lone run reads its keys in order of position, so its sums do not depend on which slots it was given.
-    return Block(runs, queries, torch.tensor(sorted(keys) if len(runs) > 1 else runs[0].slots))
+def _block(chunks: list[Chunk], queries: int, keys: set[int]) -> Block:
+    # A lone chunk reads its keys in order of position, so its sums do not depend on which slots it was given.
+    return Block(chunks, queries, torch.tensor(sorted(keys) if len(chunks) > 1 else chunks[0].slots))
 
 
-def plan_blocks(runs: Sequence[Run]) -> Iterator[Block]:
-    """Sorts runs so that relatives are neighbours, and joins neighbours while that costs less than a call each."""
-    members: list[Run] = []
+def plan_blocks(chunks: Sequence[Chunk]) -> Iterator[Block]:
+    """Sorts chunks so that relatives are neighbours, and joins neighbours while that costs less than a call each."""
+    members: list[Chunk] = []
     queries, keys = 0, set[int]()
-    for run in sorted((piece for run in runs for piece in run.pieces(MAX_BLOCK_QUERIES)), key=lambda run: run.slots):
-        together = _cost(queries + len(run.tokens), len(keys.union(run.slots)))
-        if members and together > _cost(queries, len(keys)) + _cost(len(run.tokens), len(run.slots)):
+    pieces = (piece for chunk in chunks for piece in chunk.pieces(MAX_BLOCK_QUERIES))
+    for chunk in sorted(pieces, key=lambda piece: piece.slots):
+        together = _cost(queries + len(chunk.tokens), len(keys.union(chunk.slots)))
+        if members and together > _cost(queries, len(keys)) + _cost(len(chunk.tokens), len(chunk.slots)):
             yield _block(members, queries, keys)
             members, queries, keys = [], 0, set()
-        members.append(run)
-        queries += len(run.tokens)
-        keys.update(run.slots)
+        members.append(chunk)
+        queries += len(chunk.tokens)
+        keys.update(chunk.slots)
     if members:
         yield _block(members, queries, keys)
 
 
 class Batch:
-    """One forward pass: its tokens in a single row. Runs that attend sparsely come first, then the blocks."""
+    """One forward pass: its tokens in a single row. Chunks that attend sparsely come first, then the blocks."""
 
-    def __init__(self, runs: Sequence[Run], pool: Pool, dtype: torch.dtype) -> None:
-        sparse = len(runs) > 1 and dtype == torch.float32  # A lone run stays in a block, where it sums in order.
+    def __init__(self, chunks: Sequence[Chunk], pool: Pool, dtype: torch.dtype) -> None:
+        sparse = len(chunks) > 1 and dtype == torch.float32  # A lone chunk stays in a block, where it sums in order.
 
-        def is_single(run: Run) -> bool:
-            return sparse and len(run.tokens) == 1 and len(run.slots) <= MAX_SPARSE_KEYS
+        def is_single(chunk: Chunk) -> bool:
+            return sparse and len(chunk.tokens) == 1 and len(chunk.slots) <= MAX_SPARSE_KEYS
 
         self.pool = pool
-        self.singles = list(filter(is_single, runs))
-        self.blocks = list(plan_blocks(list(filterfalse(is_single, runs))))
+        self.singles = list(filter(is_single, chunks))
+        self.blocks = list(plan_blocks(list(filterfalse(is_single, chunks))))
         self._plans: dict[tuple[object, ...], SparseAttention] = {}
-        runs = [*self.singles, *(run for block in self.blocks for run in block.runs)]
-        self.tokens = torch.tensor([token for run in runs for token in run.tokens])
-        self.positions = torch.tensor([position for run in runs for position in range(run.start, len(run.slots))])
-        self.slots = torch.tensor([slot for run in runs for slot in run.slots[run.start :]])
+        chunks = [*self.singles, *(chunk for block in self.blocks for chunk in block.chunks)]
+        self.tokens = torch.tensor([token for chunk in chunks for token in chunk.tokens])
+        self.positions = torch.tensor([index for chunk in chunks for index in range(chunk.start, len(chunk.slots))])
+        self.slots = torch.tensor([slot for chunk in chunks for slot in chunk.slots[chunk.start :]])
 
     def sparse_attention(self, window: int | None, heads: int, table: Tensor) -> SparseAttention:
         if (key := (window, heads, table.shape)) not in self._plans:
-            self._plans[key] = SparseAttention([run.slots[-(window or 0) :] for run in self.singles], heads, table)
+            self._plans[key] = SparseAttention([chunk.slots[-(window or 0) :] for chunk in self.singles], heads, table)
         return self._plans[key]
 
 
@@ -139,15 +140,12 @@ def pooled_attention(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """For transformers' `AttentionInterface`: takes [1, heads, tokens, width], gives [1, tokens, heads, width]."""
-    if (
-        pooled_batch is None
-        or key.shape != value.shape
-        or any(options.get(k) is not None for k in ("softcap", "s_aux"))
-    ):
+    caps_or_sinks = options.get("softcap") is not None or options.get("s_aux") is not None
+    if pooled_batch is None or key.shape != value.shape or caps_or_sinks:
         raise InputError(f"The CPU generator supports plain softmax attention only, unlike {type(module).__name__}.")
     _, heads, _, width = query.shape
     key_heads = key.shape[1]
-    # All new keys are stored before any is read: a run may continue another run of the same pass.
+    # All new keys are stored before any is read: a chunk may continue another chunk of the same pass.
     table = pooled_batch.pool.write(module.layer_idx, pooled_batch.slots, torch.cat([key, value]).permute(2, 0, 1, 3))
     outputs = []
     singles, *others = query.split([len(pooled_batch.singles), *(block.queries for block in pooled_batch.blocks)], 2)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from verl_agentic.generation.attention import Pool, Run
+from verl_agentic.generation.attention import Chunk, Pool
 from verl_agentic.generation.network import Network
 from verl_agentic.generation.requests import Generation, Request, Scoring
 from verl_agentic.generation.sampler import Distribution
-from verl_agentic.generation.trie import Path, TokenTrie
+from verl_agentic.generation.trie import TokenTrie, TriePath
 
 LOGIT_ROWS = 128
 
 
 class Engine:
-    """Not thread-safe."""
+    """It is not thread-safe: `CpuGenerator` holds a lock around it."""
 
     def __init__(
         self, network: Network, *, max_num_seqs: int, max_batched_tokens: int, cache_tokens: int, share: bool
@@ -38,7 +38,7 @@ class Engine:
         self._pool = Pool(self._cache_tokens)
         self._network.drop_cache()
         for request in self._requests:
-            request.path = Path()
+            request.path = TriePath()
 
     def change_version(self, version: int) -> None:
         """A sample comes from one set of weights, so those that have begun end here as aborted."""
@@ -57,9 +57,9 @@ class Engine:
             if request not in self._requests:
                 self._trie.release(request.path)
         try:
-            if runs := self._schedule():
-                self._network.compute(runs, self._pool)
-                self.tokens_computed += sum(len(run.tokens) for run in runs)
+            if chunks := self._schedule():
+                self._network.compute(chunks, self._pool)
+                self.tokens_computed += sum(len(chunk.tokens) for chunk in chunks)
             ready = [request for request in self._requests if len(request.path) == len(request.tokens)]
             self._sample([request for request in ready if isinstance(request, Generation)])
             self._score([request for request in ready if isinstance(request, Scoring)])
@@ -67,8 +67,9 @@ class Engine:
             self.drop_cache()  # It may list tokens that were never computed.
             raise
 
-    def _schedule(self) -> list[Run]:
-        runs = []
+    def _schedule(self) -> list[Chunk]:
+        """The tokens that this pass computes, which get their slots here. Older requests are served first."""
+        chunks = []
         budget = self._max_batched_tokens
         for rank, request in enumerate(self._requests):
             path, known = request.path, len(request.path)
@@ -79,12 +80,15 @@ class Engine:
             self.tokens_cached += len(path) - known
             if tokens := request.tokens[len(path) : len(path) + budget]:
                 self._trie.extend(path, tokens)
-                runs.append(Run(tokens, path.slots))
+                chunks.append(Chunk(tokens, path.slots))
                 budget -= len(tokens)
-        return runs
+        return chunks
 
     def _make_room(self, tokens: int, rank: int) -> bool:
-        """Younger requests give way, and the oldest may outgrow the cache's bound, so one always advances."""
+        """Whether the cache has room for the request of this rank, after younger ones have given up their slots.
+
+        The cache grows beyond its bound for the oldest request, so that one always advances.
+        """
         if self._trie.room >= tokens:
             return True
         for younger in reversed(self._requests[rank + 1 :]):

@@ -19,7 +19,7 @@ from verl_agentic.generation.weights import NamedTensors, Weights
 from verl_agentic.rollout.generator import Sample, Sampling
 
 DEFAULT_CACHE_BYTES = 3 * 2**29
-# Before a pass, wait for company: until no request has come for this long, but at most so many times.
+# Before a pass, the generator waits until no request has come for GATHER_SECONDS, but at most GATHER_ROUNDS times.
 GATHER_SECONDS = 0.003
 GATHER_ROUNDS = 20
 
@@ -87,10 +87,6 @@ class CpuGenerator:
         return cls(model, tokenizer, **options)
 
     @property
-    def version(self) -> int:
-        return self._engine.version
-
-    @property
     def tokens_computed(self) -> int:
         return self._engine.tokens_computed
 
@@ -104,10 +100,11 @@ class CpuGenerator:
         self._check_sequence(prompt, following=1)
         self._check_sampling(sampling)
         if sampling.max_tokens < 1:
-            return Sample([], [], "length", version=self.version)
+            return Sample([], [], "length", version=self._engine.version)
         max_tokens = min(sampling.max_tokens, self._network.context - len(prompt))
         sampling = replace(sampling, max_tokens=max_tokens, banned_ids=tuple(sampling.banned_ids))
-        sample = Sample([], [], "aborted", version=self.version)  # Until it finds a better reason to finish.
+        # It stays "aborted" unless it reaches an end of its own.
+        sample = Sample([], [], "aborted", version=self._engine.version)
         await self._complete(Generation(list(prompt), sampling, self.tokenizer, sample))
         return sample
 
@@ -129,11 +126,11 @@ class CpuGenerator:
             await self._complete(request)
         return request
 
-    def load_weights(self, named_tensors: NamedTensors, version: int) -> None:
+    def load_weights(self, named_tensors: NamedTensors, version: int, all_or_none: bool = False) -> None:
         """Takes any part of the model's state dict. Requests should be held with `abort` until all parts are in."""
         with self._engine_lock:
             self._engine.change_version(version)
-            self._weights.load(named_tensors)
+            self._weights.load(named_tensors, all_or_none)
 
     def load_adapter(self, named_tensors: NamedTensors, peft_config: Mapping[str, Any], version: int) -> None:
         """Takes a LoRA adapter under PEFT's names, in one call or in several with the same version."""
@@ -162,11 +159,6 @@ class CpuGenerator:
         """Frees the cache's memory. It grows back on demand."""
         with self._engine_lock:
             self._engine.drop_cache()
-
-    def fingerprint(self) -> float:
-        """The sum of the weights' absolute values, with the adapter merged and tied weights counted once."""
-        with self._engine_lock:
-            return self._weights.fingerprint()
 
     async def _complete(self, request: Request) -> None:
         self._waiting[request] = asyncio.get_running_loop().create_future()

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from verl_agentic.errors import InputError
-from verl_agentic.generation.attention import Batch, Pool, Run, pooled_attention
+from verl_agentic.generation.attention import Batch, Chunk, Pool, pooled_attention
 from verl_agentic.generation.linear import drop_arranged_weights, speed_up_linear_layers
 
 ATTENTION = "verl_agentic_pooled"
@@ -26,8 +26,8 @@ class Network:
         self._check_config()
         self.bytes_per_token = self._take_over()
 
-    def compute(self, runs: Sequence[Run], pool: Pool) -> None:
-        batch = Batch(runs, pool, self._model.dtype)
+    def compute(self, chunks: Sequence[Chunk], pool: Pool) -> None:
+        batch = Batch(chunks, pool, self._model.dtype)
         output = self._model.base_model(
             input_ids=batch.tokens[None], position_ids=batch.positions[None], use_cache=False, pooled_batch=batch
         )
@@ -58,8 +58,8 @@ class Network:
         self._model.set_attn_implementation(ATTENTION)
         speed_up_linear_layers(self._model)
         pool = Pool(len(tokens))
-        self.compute([Run(tokens[:2], [0, 1])], pool)
-        self.compute([Run(tokens[2:], [0, 1, 2])], pool)
+        self.compute([Chunk(tokens[:2], [0, 1])], pool)
+        self.compute([Chunk(tokens[2:], [0, 1, 2])], pool)
         tolerance = 1e-3 if self._model.dtype == torch.float32 else 0.2
         if (self.logits([0, 1, 2], pool) - expected).norm() > tolerance * expected.norm():
             raise self._refusal("it does more than attention layers followed by a linear head")

@@ -7,14 +7,14 @@ from typing import Any
 from torch import Tensor
 
 from verl_agentic.generation.sampler import Distribution
-from verl_agentic.generation.trie import Path
+from verl_agentic.generation.trie import TriePath
 from verl_agentic.rollout.generator import Sample, Sampling
 
 
 @dataclass(eq=False)
 class Request:
     tokens: list[int]
-    path: Path = field(default_factory=Path, init=False)
+    path: TriePath = field(default_factory=TriePath, init=False)
     done: bool = field(default=False, init=False)
     """Also set by a caller that no longer waits."""
 

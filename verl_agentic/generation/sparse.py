@@ -1,4 +1,4 @@
-"""Attention for runs of one token, all in one sparse product that reads the pool in place."""
+"""Attention for chunks of one token, all in one sparse product that reads the pool in place."""
 
 import warnings
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ class Node:
 
 
 @dataclass
-class Path:
+class TriePath:
     """The leading tokens of one request that have slots. While it holds them, they cannot be evicted."""
 
     nodes: list[Node] = field(default_factory=list)
@@ -42,31 +42,31 @@ class TokenTrie:
         """How many more tokens can be held."""
         return self.capacity - self._used + len(self._idle)
 
-    def follow(self, path: Path, tokens: Sequence[int]) -> None:
+    def follow(self, path: TriePath, tokens: Sequence[int]) -> None:
         """Extends `path` along `tokens` as far as they are known."""
         while len(path) < len(tokens) and (node := self._next_nodes(path).get(tokens[len(path)])):
             self._hold(path, node)
 
-    def extend(self, path: Path, tokens: Sequence[int]) -> None:
+    def extend(self, path: TriePath, tokens: Sequence[int]) -> None:
         """Gives slots to new tokens after `path`. The caller computes them in its next pass."""
         for token in tokens:
             peers = self._next_nodes(path)
             peers[token] = Node(token, self._take_slot(), peers)
             self._hold(path, peers[token])
 
-    def release(self, path: Path) -> None:
+    def release(self, path: TriePath) -> None:
         for node in reversed(path.nodes):
             node.holders -= 1
             if not node.holders:
                 self._idle[node] = None
         path.nodes, path.slots = [], []
 
-    def _next_nodes(self, path: Path) -> dict[int, Node]:
+    def _next_nodes(self, path: TriePath) -> dict[int, Node]:
         if path.nodes:
             return path.nodes[-1].children
         return self._roots if self._share else {}
 
-    def _hold(self, path: Path, node: Node) -> None:
+    def _hold(self, path: TriePath, node: Node) -> None:
         node.holders += 1
         self._idle.pop(node, None)
         path.nodes.append(node)

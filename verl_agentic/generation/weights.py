@@ -1,4 +1,4 @@
-"""Taking weights and LoRA adapters from the trainer."""
+"""Taking weights and LoRA adapters from the trainer or a checkpoint."""
 
 import math
 import re
@@ -32,6 +32,8 @@ class Adapted:
 
 
 class Weights:
+    """Changes a model's weights in place. It takes names as FSDP and PEFT give them."""
+
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
         self._tensors: dict[str, Tensor] = model.state_dict()
@@ -39,7 +41,9 @@ class Weights:
         self._adapter_version: int | None = None
 
     @torch.no_grad()
-    def load(self, named_tensors: NamedTensors) -> None:
+    def load(self, named_tensors: NamedTensors, all_or_none: bool = False) -> None:
+        """`all_or_none` is for a checkpoint, which has every weight or only an adapter. Some would make a hybrid."""
+        loaded = set()
         for given_name, tensor in named_tensors:
             name = WRAPPERS.sub("", given_name)
             target = self._find(name)
@@ -48,6 +52,11 @@ class Weights:
                 adapted.base.copy_(tensor)
                 tensor = adapted.merged()
             target.copy_(tensor)
+            loaded.add(target.data_ptr())  # Tied weights share their memory, and one name covers them all.
+        if all_or_none and loaded:
+            missing = [name for name, weight in self._model.named_parameters() if weight.data_ptr() not in loaded]
+            if missing:
+                raise InputError(f"{len(missing)} of the model's weights are missing, such as '{missing[0]}'.")
 
     @torch.no_grad()
     def load_adapter(self, named_tensors: NamedTensors, config: Mapping[str, Any], version: int) -> None:
@@ -60,23 +69,15 @@ class Weights:
         for name, tensor in named_tensors:
             self._load_factor(name, tensor, config)
 
-    def fingerprint(self) -> float:
-        return math.fsum(
-            float(torch.linalg.vector_norm(torch.atleast_2d(weight), 1, dim=-1, dtype=torch.float32).double().sum())
-            for weight in self._model.parameters()
-        )
-
     def _load_factor(self, given_name: str, tensor: Tensor, config: Mapping[str, Any]) -> None:
         match = LORA_FACTOR.fullmatch(WRAPPERS.sub("", given_name))
         if not match:
-            raise InputError(
-                f"The CPU generator takes plain LoRA on linear layers only, and '{given_name}' is not that."
-            )
+            raise InputError(f"Only plain LoRA on linear layers can be merged on CPU, and '{given_name}' is not that.")
         module, factor = match["module"], match["factor"]
         name = f"{module}.weight"
         target = self._find(name)
         if sum(other.data_ptr() == target.data_ptr() for other in self._tensors.values()) > 1:
-            raise InputError(f"The CPU generator cannot merge LoRA into '{module}', whose weight is tied to another.")
+            raise InputError(f"LoRA cannot be merged into '{module}', whose weight is tied to another.")
         rank = _setting(config, "rank_pattern", module, config["r"])
         _check_shape(given_name, tensor, (rank, target.shape[1]) if factor == "A" else (target.shape[0], rank))
         if name not in self._adapted:
@@ -89,7 +90,7 @@ class Weights:
 
     def _find(self, name: str) -> Tensor:
         if name not in self._tensors:
-            raise InputError(f"The generator's model has no weight '{name}'. {nearest(name, self._tensors)}")
+            raise InputError(f"The model has no weight '{name}'. {nearest(name, self._tensors)}")
         return self._tensors[name]
 
 
@@ -101,4 +102,4 @@ def _setting(config: Mapping[str, Any], patterns: str, module: str, default: int
 
 def _check_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
-        raise InputError(f"'{name}' has shape {tuple(tensor.shape)}, but the generator's model needs {tuple(shape)}.")
+        raise InputError(f"'{name}' has shape {tuple(tensor.shape)}, but the model needs {tuple(shape)}.")

@@ -20,7 +20,7 @@ def server_name(rank: int) -> str:
 def start_server(
     rank: int, model: Mapping[str, Any], rollout: Mapping[str, Any], deterministic: bool = False, **placement: Any
 ) -> Any:
-    """The replica's actor, which is started unless it has been."""
+    """The actor of that rank's generator. It is started only if there is none."""
     overrides = {key: value for key, value in model["override_config"].items() if key != "attn_implementation"}
     options = {
         "path": model["path"],
@@ -38,6 +38,8 @@ def start_server(
 
 
 class CpuServer:
+    """Our own trainer calls `sample`, `score` and `load`."""
+
     def __init__(self, options: dict[str, Any], response_length: int) -> None:
         self._options, self._response_length = options, response_length
 
@@ -63,9 +65,6 @@ class CpuServer:
             self._generator.load_adapter(tensors, peft_config, version)
         else:
             self._generator.load_weights(tensors, version)
-
-    async def fingerprint(self) -> float:
-        return self._generator.fingerprint()
 
     # What verl calls on any server.
 
