@@ -5,4 +5,6 @@ set -euo pipefail
 : "${SHARED:?name a folder that every node sees}" "${1:?name a recipe}"
 
 # Ray runs the job in a shell on the head node, and gives it RAY_ADDRESS.
-ray job submit --no-wait -- bash -c 'cd "$0" && verl-agentic doctor && exec verl-agentic train "$@"' "$SHARED" "$@"
+# Older versions put the command in double quotes there, so it must hold no variable.
+job="cd $(printf %q "$SHARED") && verl-agentic doctor && exec verl-agentic train$(printf ' %q' "$@")"
+ray job submit --no-wait -- bash -c "$job"
