@@ -122,6 +122,25 @@ def test_a_bad_advantage_is_blamed_on_its_plugin_and_episode(value, problem):
         assign_advantages([Broken()], [scored([0, 1])], Context())
 
 
+@pytest.mark.parametrize(("store", "name"), [("arrays", "reward"), ("arrays", "entropy"), ("tables", "mask")])
+def test_an_array_may_not_take_the_name_of_one_that_the_core_gives_a_loss(store, name):
+    class Clashing(Advantage):
+        name = "clashing"
+
+        def assign(self, groups, context):
+            getattr(groups[0].episodes[0], store)[name] = np.ones(2)
+
+    with pytest.raises(TrainingError, match=f"advantage 'clashing', `{name}` of episode 0 .* Choose another"):
+        assign_advantages([Clashing()], [scored([0, 1])], Context())
+
+
+@pytest.mark.parametrize("value", [2.0, np.array(2.0), (2.0, 2.0), [2.0, 2.0]], ids=repr)
+def test_any_array_that_passes_the_check_reaches_its_rows(value):
+    turns = [Turn(Segment("prompt", [1]), action=[Segment("action", [2], [-1.0])])] * 2
+    rows = episode_rows(Episode("0", turns, arrays={"x": value}))
+    assert [row.spread("x").tolist() for row in rows] == [[2], [2]]
+
+
 def test_tasks_come_by_weight_once_an_epoch_and_resume_in_place():
     def order(seed=0, shuffle=True):
         return TaskOrder({"a": tasks_of("a", 6), "b": tasks_of("b", 50)}, {"a": 3, "b": 1}, seed, shuffle)
@@ -136,6 +155,19 @@ def test_tasks_come_by_weight_once_an_epoch_and_resume_in_place():
     list(islice(before, 9))
     after.load_state_dict(before.state_dict())
     assert [task.id for task in islice(after, 7)] == drawn[9:]
+
+
+@pytest.mark.parametrize("earlier", [{"a": 1}, {"a": 9, "b": 1}])
+def test_a_run_resumed_with_other_environments_or_weights_mixes_by_the_new_ones_at_once(earlier):
+    def order(weights):
+        return TaskOrder({name: tasks_of(name, 500) for name in weights}, weights, seed=0, shuffle=False)
+
+    before, after = order(earlier), order({"a": 1, "b": 1})
+    seen = {task.id for task in islice(before, 100)}
+    after.load_state_dict(before.state_dict())
+    drawn = list(islice(after, 10))
+    assert Counter(task.environment for task in drawn) == {"a": 5, "b": 5}
+    assert seen.isdisjoint(task.id for task in drawn)
 
 
 def collector(grow, **keys):

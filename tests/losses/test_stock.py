@@ -88,8 +88,7 @@ def assert_loss_equals_our_own(plugin, **keys):
     old, noise, advantages = torch.randn(3, 8, 8, generator=generator)
     logprobs, mask = (old + 0.3 * noise).requires_grad_(), torch.tensor(MASKS)
     given = {"logprobs": logprobs, "old_logprobs": old, "advantages": advantages, "mask": mask}
-    batch = LossBatch.whole(given)
-    batch.aggregation = keys.get("loss_agg_mode", "token-mean")
+    batch = LossBatch.whole(given, aggregation=keys.get("loss_agg_mode", "token-mean"))
     expected = plugin.compute(batch)
 
     loss = verl_ppo_loss(policy_loss=PolicyLossConfig(loss_mode=f"agentic.{plugin.name}"), **keys)

@@ -85,8 +85,7 @@ def test_a_loss_equals_verls(name, mode):
     keys = {"clip_ratio_low": 0.1, "clip_ratio_high": 0.3, "clip_ratio_c": 1.2, "tau_pos": 2.0, "tau_neg": 3.0}
     config = ActorConfig(strategy="fsdp", rollout_n=1, use_dynamic_bsz=True, policy_loss=nested, **keys)
     arrays = {"old_logprobs": old, "advantages": advantages, "mask": mask, "rollout_is_weights": weights}
-    batch = LossBatch.whole({"logprobs": logprobs, **arrays})
-    batch.aggregation, batch.horizon = mode, 6
+    batch = LossBatch.whole({"logprobs": logprobs, **arrays}, aggregation=mode, horizon=6)
 
     torch.manual_seed(1)
     expected, _ = get_policy_loss_fn(name)(old, logprobs, advantages, mask, mode, config, weights)

@@ -114,7 +114,7 @@ def test_the_loss_sums_over_tokens_and_averages_over_responses():
 
     arrays = {"mask": [[1, 1], [1, 0], [0, 0]], "advantages": [[2, 2], [-1, 0], [5, 5]], "logprobs": [[-1, -2]] * 3}
     batch = LossBatch.whole({name: torch.tensor(values, dtype=torch.float) for name, values in arrays.items()})
-    batch.arrays["responses"] = torch.tensor(MagrpoLoss().prepare(batch)["responses"])
+    batch = batch.replace(responses=torch.tensor(MagrpoLoss().prepare(batch)["responses"]))
     assert MagrpoLoss().compute(batch).item() == approx((2 * 3 - 1) / 2)
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from verl_agentic import LossBatch
+from verl_agentic.learn.loss_batch import with_defaults
 from verl_agentic.learn.objective import Objective
 from verl_agentic.vectors.losses import run_loss
 from verl_agentic_methods.basic.ppo_clip import PpoClip
@@ -33,8 +34,8 @@ def inputs(spread=0.5, **changes):
 @pytest.mark.parametrize("agg", ["token-mean", "seq-mean-token-mean"])
 def test_the_cut_into_micro_batches_changes_nothing(kind, agg):
     loss, expected = kind(agg=agg), run_loss(kind(agg=agg), inputs())
-    whole = LossBatch.whole({name: torch.tensor(array) for name, array in inputs().items()})
-    arrays = whole.arrays | {f"0:{name}": torch.as_tensor(value) for name, value in loss.prepare(whole).items()}
+    arrays = with_defaults({name: torch.tensor(array) for name, array in inputs().items()})
+    arrays |= {f"0:{name}": torch.as_tensor(value) for name, value in loss.prepare(LossBatch.whole(arrays)).items()}
     logprobs = arrays["logprobs"].requires_grad_()
     cuts = [{name: x[rows] if x.dim() else x for name, x in arrays.items()} for rows in ([0], [3, 1], [2], [4])]
     total = sum(Objective([loss]).compute(cut, ["row"] * 2)[0] for cut in cuts)

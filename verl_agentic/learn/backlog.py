@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from verl_agentic.episode import Group, Task
+from verl_agentic.episode import Episode, Group, Task
 from verl_agentic.plugin.base import Context
 
 _METRICS = "training/off_policy"
@@ -18,7 +18,7 @@ class _Entry:
     group: Group | None = None
 
     def age(self, context: Context) -> int:
-        """1 in the step that dispatched it."""
+        """Its age in steps, which is 1 in the step that dispatched it."""
         return context.step - self.step + 1
 
 
@@ -27,10 +27,11 @@ class Backlog:
     """The tasks that have been dispatched and not yet trained."""
 
     start: Callable[[Sequence[Task], Context, int], Sequence[Any]]
-    """Dispatches tasks together, numbered from the last argument, and returns a ticket for each."""
+    """Dispatches tasks together, and returns a ticket for each. The last argument is the first task's number."""
     collect: Callable[[Sequence[Any], bool], Mapping[Any, Group]]
-    """The groups of those tickets that have finished. If asked to, it waits for one."""
+    """Returns the groups of those tickets that have finished. If the last argument is true, it waits for one."""
     pick: Callable[[int], list[Task]]
+    """Returns that many new tasks."""
     max_age: int | None = None
     """verl's `max_off_policy_threshold`."""
     drops: bool = True
@@ -41,7 +42,7 @@ class Backlog:
 
     @property
     def tasks(self) -> list[Task]:
-        """Oldest first."""
+        """The tasks that are growing or waiting to be trained, oldest first."""
         return [entry.task for entry in self._entries.values()]
 
     def warm_up(self, restored: Sequence[Task], size: int, batch: int, context: Context) -> None:
@@ -93,10 +94,7 @@ class Backlog:
 def staleness(groups: Sequence[Group], step: int) -> dict[str, float]:
     """verl's metrics: how many versions of the weights sampled an episode, and how far they are behind the step's."""
     episodes = (episode for group in groups for episode in group.episodes if not episode.replayed)
-    sampled = (
-        [s.weight_version for turn in episode.turns for s in turn.action if s.kind == "action"] for episode in episodes
-    )
-    bounds = [(min(versions), max(versions)) for versions in sampled if versions]
+    bounds = [(min(versions), max(versions)) for versions in map(_weight_versions, episodes) if versions]
     series = {
         "spans": [newest - oldest + 1 for oldest, newest in bounds],
         "staleness": [step - 1 - newest for _, newest in bounds],
@@ -108,3 +106,7 @@ def staleness(groups: Sequence[Group], step: int) -> dict[str, float]:
         if values
         for statistic, value in {"mean": fmean(values), "max": max(values), "min": min(values)}.items()
     }
+
+
+def _weight_versions(episode: Episode) -> list[int]:
+    return [segment.weight_version for turn in episode.turns for segment in turn.action if segment.kind == "action"]

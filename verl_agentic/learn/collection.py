@@ -22,6 +22,7 @@ class FailureWatch:
 
     max_rate: float
     _latest: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=4))
+    """How many episodes failed, and how many there were, in each of the latest rounds of rollouts."""
 
     def observe(self, groups: Sequence[Group]) -> None:
         failed = [episode for group in groups for episode in group.failed]
@@ -37,6 +38,8 @@ class FailureWatch:
 
 @dataclass
 class Collector:
+    """Gets a step or a validation its groups. `grow` rolls tasks out."""
+
     parts: Parts
     order: TaskOrder
     grow: Grow
@@ -50,7 +53,8 @@ class Collector:
         """Every group that was rolled out, and those of them to train."""
         rolled_out: list[Group] = []
         kept: list[Group] = []
-        for _ in range(1 + max((selector.refill_rounds() for selector in self.parts.selectors), default=0)):
+        refills = max((selector.refill_rounds() for selector in self.parts.selectors), default=0)
+        for _ in range(1 + refills):
             groups = self._roll_out(self.trade or self.grow, self.pick(count - len(kept), context), context, shape=True)
             rolled_out += groups
             groups = [group for group in groups if group.episodes]

@@ -23,7 +23,10 @@ def standardize(values: Sequence[float] | Array, *, scale: bool = True, ddof: in
 
 
 def discount(rewards: Sequence[float] | Array, gamma: float) -> Array:
-    """The return from each position on. Over action tokens or turns, it steps over observations."""
+    """The discounted sum of the rewards from each position on.
+
+    Give it a reward for each action token or each turn, so that an observation's length discounts nothing.
+    """
     returns = np.array(rewards, dtype=np.float64)
     for index in range(len(returns) - 2, -1, -1):
         returns[index] += gamma * returns[index + 1]
@@ -31,11 +34,14 @@ def discount(rewards: Sequence[float] | Array, gamma: float) -> Array:
 
 
 def importance_ratio(log_ratio: Tensor) -> Tensor:
-    """exp, kept finite."""
+    """exp(log_ratio), with the exponent clamped to [-20, 20] as in verl, so that it stays finite."""
     return log_ratio.clamp(-20, 20).exp()
 
 
 def clipped_loss(ratio: Tensor, clipped_ratio: Tensor, advantages: Tensor, dual_clip: float | None = None) -> Tensor:
-    """PPO's pessimistic loss per token. `dual_clip` caps it where the advantage is negative."""
+    """PPO's loss for each token: the larger of -advantages * ratio and -advantages * clipped_ratio.
+
+    Where the advantage is negative, `dual_clip` caps the loss at what that ratio would give.
+    """
     loss = (-advantages * ratio).maximum(-advantages * clipped_ratio)
     return loss if dual_clip is None else loss.minimum(-advantages * dual_clip).where(advantages < 0, loss)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Aggregation = Literal["token-mean", "token-sum", "seq-mean-token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm"]
+"""How losses per token become one number. The names are those of verl's `loss_agg_mode`."""
 
-MASKS = ("mask", "actions", "observed")
+_MASKS = ("mask", "actions", "observed")
+
+RESERVED_NAMES = frozenset(
+    {*_MASKS, "logprobs", "rollout_logprobs", "observation_logprobs", "entropy", "turn"}
+    | {"group", "episode", "reward", "episode_tokens", "tokens", "episodes"}
+)
+"""A batch gets these from the core, so an episode may have no array or table of such a name."""
 
 
-def spread_table(table: Tensor, actions: Tensor) -> Tensor:
-    """From the action tokens of all rows, end to end, to padded rows."""
-    return table.new_zeros(*actions.shape, *table.shape[1:]).index_put((actions.bool(),), table)
-
-
-@dataclass
 class LossBatch:
     """Rows as padded tensors over response positions. Wherever no token was sampled, they hold 0.
 
@@ -34,55 +35,43 @@ class LossBatch:
     Two lie over observations instead: `observed` marks the tokens of `Turn.predicted_positions`, and
     `observation_logprobs` has theirs. `compute` also gets the episodes' `tables`, with their further axes, and
     `candidate_logprobs`: the policy's log-probabilities of the ids in the table `candidate_ids`.
+
+    The core builds it. To test a loss on arrays of your own, make one with `whole`.
     """
 
-    arrays: dict[str, Tensor]
-    aggregation: Aggregation = "token-mean"
+    aggregation: Aggregation
     """The recipe's `loss_agg_mode`."""
-    horizon: float = 1.0
-    """The constant divisor of `seq-mean-token-sum-norm`."""
-    metrics: dict[str, Tensor] = field(default_factory=dict)
+    horizon: float
+    """The constant divisor of `seq-mean-token-sum-norm`: verl's `loss_scale_factor`, or `data.max_response_length`."""
+
+    def __init__(self, arrays: Mapping[str, Tensor], aggregation: Aggregation, horizon: float) -> None:
+        self.aggregation, self.horizon = aggregation, horizon
+        self._arrays = _zeroed_outside_masks(arrays)
+        self._metrics: dict[str, Tensor] = {}
 
     @classmethod
-    def whole(cls, arrays: Mapping[str, Tensor]) -> LossBatch:
-        """A mini-batch from padded arrays with a `mask`. What they lack is filled in as for one episode a row."""
-        import torch
+    def whole(
+        cls, arrays: Mapping[str, Tensor], *, aggregation: Aggregation = "token-mean", horizon: float = 1.0
+    ) -> Self:
+        """A whole mini-batch from padded arrays, which must include `mask`.
 
-        mask = arrays["mask"].bool()
-        tokens = mask.sum(-1)
-        starts = mask & ~torch.nn.functional.pad(mask, (1, 0))[:, :-1]
-        defaults = {
-            "actions": mask,
-            "observed": torch.zeros_like(mask),
-            "turn": starts.cumsum(-1) - 1,
-            "group": torch.zeros(len(mask), dtype=torch.long),
-            "episode": torch.arange(len(mask)),
-            "episode_tokens": tokens,
-            "tokens": tokens.sum().clamp(min=1),
-            "episodes": tokens.count_nonzero().clamp(min=1),
-        }
-        return cls({**defaults, **arrays})
+        What they lack is filled in as if each row were an episode, and all rows were one group.
+        """
+        return cls(with_defaults(arrays), aggregation, horizon)
 
-    def __post_init__(self) -> None:
-        masks = {name: self.arrays[name].bool() for name in MASKS if name in self.arrays}
-        unsampled, observations = ~masks["actions"], {}
-        if "logprobs" in self.arrays and "observed" in masks:
-            logprobs = self.arrays.get("observation_logprobs", self.arrays["logprobs"])
-            observations["observation_logprobs"] = logprobs.masked_fill(~masks["observed"], 0)
-        # Multiplying by a mask would let a NaN at an observation through, in the value or in its gradient.
-        self.arrays = {
-            name: array.masked_fill(unsampled[(..., *[None] * (array.dim() - 2))], 0) if array.dim() >= 2 else array
-            for name, array in self.arrays.items()
-        }
-        self.arrays |= masks | observations
+    def replace(self, **arrays: Tensor) -> Self:
+        """A copy with these arrays in place of its own, such as a narrower `mask` and the divisors that go with it."""
+        batch = copy.copy(self)
+        batch._arrays = _zeroed_outside_masks(self._arrays | arrays)
+        return batch
 
     def __getitem__(self, name: str) -> Tensor:
-        if name not in self.arrays:
-            raise KeyError(f"the loss reads '{name}', but the batch has only: {', '.join(sorted(self.arrays))}")
-        return self.arrays[name]
+        if name not in self._arrays:
+            raise KeyError(f"the loss reads '{name}', but the batch has only: {', '.join(sorted(self._arrays))}")
+        return self._arrays[name]
 
     def __contains__(self, name: str) -> bool:
-        return name in self.arrays
+        return name in self._arrays
 
     @property
     def logprobs(self) -> Tensor:
@@ -100,15 +89,16 @@ class LossBatch:
     def mask(self) -> Tensor:
         return self["mask"]
 
-    def aggregate(self, values: Tensor, mode: Aggregation | None = None, corrected: bool = True) -> Tensor:
-        """This micro-batch's share of a mean over the mini-batch, where a "seq" is an episode, in however many rows.
+    def aggregate(self, values: Tensor, aggregation: Aggregation | None = None, *, corrected: bool = True) -> Tensor:
+        """This micro-batch's share of the mean of `values` over the mini-batch's trained tokens.
 
-        `corrected` applies verl's rollout correction weights, if any: right for a policy term, not for a regulariser.
+        `aggregation` is by default the recipe's. In its name, a "seq" is an episode, however many rows that has.
+        `corrected` applies the weights of verl's rollout correction, if any. Turn it off for a regulariser.
         """
         if corrected and "rollout_is_weights" in self:
             values = values * self["rollout_is_weights"]
         rows = self.row_sum(values)
-        match mode or self.aggregation:
+        match aggregation or self.aggregation:
             case "token-mean":
                 return rows.sum() / self["tokens"]
             case "token-sum":
@@ -119,7 +109,7 @@ class LossBatch:
                 return rows.sum() / self["episodes"]
             case "seq-mean-token-sum-norm":
                 return rows.sum() / self["episodes"] / self.horizon
-        raise ValueError(f"unknown aggregation '{mode or self.aggregation}'")
+        raise ValueError(f"unknown aggregation '{aggregation or self.aggregation}'")
 
     def row_sum(self, values: Tensor) -> Tensor:
         """The sum over each row's trained tokens."""
@@ -135,4 +125,52 @@ class LossBatch:
 
     def report(self, name: str, values: Tensor) -> None:
         """Logs the mean of a per-token value as `actor/NAME`. Rows that the engine skipped count as 0."""
-        self.metrics[name] = self.aggregate(values.detach().float(), "token-mean", corrected=False)
+        self._metrics[name] = self.aggregate(values.detach().float(), "token-mean", corrected=False)
+
+
+def reported_metrics(batch: LossBatch) -> dict[str, Tensor]:
+    """The micro-batch's share of each mean that a loss has given to `report`."""
+    return batch._metrics
+
+
+def with_defaults(arrays: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The arrays of `LossBatch.whole`. Each unbroken run of trained tokens counts as a turn."""
+    import torch
+
+    mask = arrays["mask"].bool()
+    tokens = mask.sum(-1)
+    starts = mask & ~torch.nn.functional.pad(mask, (1, 0))[:, :-1]
+    defaults = {
+        "actions": mask,
+        "observed": torch.zeros_like(mask),
+        "turn": starts.cumsum(-1) - 1,
+        "group": torch.zeros_like(tokens),
+        "episode": torch.arange(len(mask), device=mask.device),
+        "episode_tokens": tokens,
+        "tokens": tokens.sum().clamp(min=1),
+        "episodes": tokens.count_nonzero().clamp(min=1),
+    }
+    return {**defaults, **arrays}
+
+
+def spread_table(table: Tensor, actions: Tensor) -> Tensor:
+    """Lays a table out as padded rows. It comes with the action tokens of all rows end to end."""
+    return table.new_zeros(*actions.shape, *table.shape[1:]).index_put((actions.bool(),), table)
+
+
+def _zeroed_outside_masks(arrays: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Multiplying by a mask would let a NaN at an observation through, in the value or in its gradient."""
+    masks = {name: arrays[name].bool() for name in _MASKS if name in arrays}
+    unsampled = ~masks["actions"]
+
+    def zeroed(array: Tensor) -> Tensor:
+        if array.dim() < 2:
+            return array
+        further_axes = (1,) * (array.dim() - 2)
+        return array.masked_fill(unsampled.view(*unsampled.shape, *further_axes), 0)
+
+    result = {name: zeroed(array) for name, array in arrays.items() if name not in masks} | masks
+    if "logprobs" in arrays and "observed" in masks:
+        logprobs = arrays.get("observation_logprobs", arrays["logprobs"])
+        result["observation_logprobs"] = logprobs.masked_fill(~masks["observed"], 0)
+    return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,22 +21,26 @@ class MiniBatch:
     names: list[str]
     """Each row's episode and task, for errors."""
     per_token: dict[str, list[np.ndarray]]
+    """For each row, an array over its response."""
     per_row: dict[str, np.ndarray]
     totals: dict[str, float]
+    """The numbers that belong to the whole mini-batch, such as its divisors."""
     tables: dict[str, list[np.ndarray]] = field(default_factory=dict)
-    """Over each row's action tokens, where `per_token` lies over its whole response."""
+    """For each row, a table over its action tokens alone."""
 
     @classmethod
     def of(cls, groups: Sequence[Group]) -> MiniBatch:
-        episodes = [(index, group.task.id, episode) for index, group in enumerate(groups) for episode in group.episodes]
-        located = [(number, row) for number, (_, _, episode) in enumerate(episodes) for row in episode_rows(episode)]
-        numbers, rows = [number for number, _ in located], [row for _, row in located]
+        episodes = [episode for group in groups for episode in group.episodes]
+        rows_by_episode = [list(episode_rows(episode)) for episode in episodes]
+        rows = [row for own in rows_by_episode for row in own]
+        # A selector may list an episode twice, so episodes are told apart by index.
+        episode_of_row = np.repeat(np.arange(len(episodes)), [len(own) for own in rows_by_episode])
+        group_of_row = np.repeat(np.arange(len(groups)), [len(group.episodes) for group in groups])[episode_of_row]
         masks = [row.trained & (row.spread(KEPT) > 0) if KEPT in row.episode.arrays else row.trained for row in rows]
-        episode_tokens: Counter[int] = Counter()
-        for number, mask in zip(numbers, masks, strict=True):
-            episode_tokens[number] += int(mask.sum())
+        episode_tokens = np.bincount(episode_of_row, [mask.sum() for mask in masks]).astype(np.int64)
 
-        stored = [item for _, _, episode in episodes for item in episode.arrays.items()]
+        # If any episode has a number for each token under a name, all of them are given so.
+        stored = [item for episode in episodes for item in episode.arrays.items()]
         token_names = {"advantages"} | {name for name, value in stored if np.ndim(value)}
         row_names = {name for name, _ in stored} - token_names
         per_token = {name: [row.spread(name) for row in rows] for name in sorted(token_names - {KEPT})} | {
@@ -50,22 +53,25 @@ class MiniBatch:
         per_row = {name: np.array([row.episode.arrays.get(name, 0) for row in rows], np.float32) for name in row_names}
         per_row |= {
             "reward": np.array([row.episode.total_reward for row in rows], np.float32),
-            "group": np.array([episodes[number][0] for number in numbers], np.int64),
-            "episode": np.array(numbers, np.int64),
-            "episode_tokens": np.array([episode_tokens[number] for number in numbers], np.int64),
+            "group": group_of_row,
+            "episode": episode_of_row,
+            "episode_tokens": episode_tokens[episode_of_row],
         }
         # As in verl, rejected tokens still count in the divisors.
         totals = {
             "tokens": float(max(1, sum(int(row.trained.sum()) for row in rows))),
-            "episodes": float(max(1, len({number for number, row in located if row.trained.any()}))),
+            "episodes": float(max(1, sum(any(row.trained.any() for row in own) for own in rows_by_episode))),
         }
-        names = [f"episode {episodes[number][2].id} of task {episodes[number][1]}" for number in numbers]
+        names = [
+            f"episode {row.episode.id} of task {groups[index].task.id}"
+            for row, index in zip(rows, group_of_row, strict=True)
+        ]
         examples = {name: table for row in rows for name, table in row.episode.tables.items()}
         tables = {name: [row.table(name, like) for row in rows] for name, like in examples.items()}
         return cls(rows, names, per_token, per_row, totals, tables)
 
     def select(self, wanted: np.ndarray) -> MiniBatch:
-        """These rows, with the divisors of all."""
+        """The rows where `wanted` is true. The divisors stay those of all rows."""
         indices = np.flatnonzero(wanted)
         return MiniBatch(
             [self.rows[index] for index in indices],
@@ -88,7 +94,7 @@ class MiniBatch:
         return tokens | {name: torch.tensor(value) for name, value in {**self.per_row, **self.totals}.items()}
 
     def add(self, values: Mapping[str, Any]) -> None:
-        """The reverse of `padded`."""
+        """Adds values that have the shapes of `padded`: one number, one for each row, or one for each position."""
         for name, value in values.items():
             array = np.asarray(value)
             if array.ndim == 0:
@@ -100,5 +106,5 @@ class MiniBatch:
 
 
 def cut_into_updates(groups: Sequence[Group], updates: int) -> list[Sequence[Group]]:
-    """Always `updates` runs of whole groups, however many groups there are."""
+    """Cuts the groups into exactly `updates` parts. With too few groups, some parts are empty."""
     return [groups[len(groups) * index // updates : len(groups) * (index + 1) // updates] for index in range(updates)]

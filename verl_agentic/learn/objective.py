@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from verl_agentic.errors import TrainingError
-from verl_agentic.learn.loss_batch import Aggregation, LossBatch
+from verl_agentic.learn.loss_batch import Aggregation, LossBatch, reported_metrics
 from verl_agentic.learn.mini_batch import MiniBatch
 from verl_agentic.plugin.learning_kinds import Loss
 
@@ -28,35 +28,46 @@ class Objective:
         masks, advantages = batch.per_token["mask"], batch.per_token["advantages"]
         trained = np.array([mask.any() for mask in masks], dtype=bool)
         advantaged = np.array([values[mask].any() for values, mask in zip(advantages, masks, strict=True)], dtype=bool)
-        preparing = [term for term in self.terms if type(term).prepare is not Loss.prepare]
-        padded = batch.padded() if preparing and batch.rows else None
+        # Padding a mini-batch is costly, and most losses prepare nothing.
+        padded = batch.padded() if batch.rows and any(map(_prepares, self.terms)) else None
         wanted = np.zeros(len(batch.rows), dtype=bool)
         for index, term in enumerate(self.terms):
-            prepared = dict(term.prepare(self.view(padded))) if padded else {}
+            prepared = term.prepare(self.view(padded)) if padded and _prepares(term) else {}
             default = advantaged if term.scales_with_advantage else trained
             wanted |= np.asarray(prepared.get("reads", default)).astype(bool)
-            batch.add({f"{index}:{name}": value for name, value in prepared.items()})
+            batch.add({_prefix(index) + name: value for name, value in prepared.items()})
         return wanted
 
     def compute(self, arrays: Mapping[str, Tensor], names: Sequence[str]) -> tuple[Tensor, dict[str, Tensor]]:
-        """A micro-batch's share of the loss, and of each metric. `names` say whose its rows are."""
+        """A micro-batch's share of the loss, and of each metric. `names` identify its rows in an error."""
+        # This zero depends on the model, so the backward pass runs even if every term is a constant.
         total = arrays["logprobs"].masked_fill(~arrays["actions"].bool(), 0).sum() * 0
         metrics: dict[str, Tensor] = {}
         for index, term in enumerate(self.terms):
-            prefix = f"{index}:"
+            prefix = _prefix(index)
             own = {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
             batch = self.view({**arrays, **own})
             loss = term.compute(batch)
             _check_finite(loss, arrays, term, names)
             total = total + term.weight * loss
-            metrics |= batch.metrics | {f"loss/{term.name}": loss.detach()}
+            metrics |= reported_metrics(batch) | {f"loss/{term.name}": loss.detach()}
         return total, metrics
 
     def view(self, arrays: Mapping[str, Tensor]) -> LossBatch:
-        return LossBatch(dict(arrays), self.aggregation, self.horizon)
+        return LossBatch(arrays, self.aggregation, self.horizon)
+
+
+def _prepares(term: Loss) -> bool:
+    return type(term).prepare is not Loss.prepare
+
+
+def _prefix(index: int) -> str:
+    """Keeps apart what two terms prepare under the same name."""
+    return f"{index}:"
 
 
 def _check_finite(loss: Tensor, arrays: Mapping[str, Tensor], term: Loss, names: Sequence[str]) -> None:
+    """verl would only skip the update. The gradient by the model's outputs is cheap, and shows the rows at fault."""
     import torch
 
     outputs = [arrays[name] for name in ("logprobs", "candidate_logprobs") if name in arrays]

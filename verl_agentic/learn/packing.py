@@ -69,7 +69,7 @@ def split_by_budget(rows: Sequence[np.ndarray], budget: int) -> list[list[int]]:
     walk = _Walk(rows)
     budget = max(budget, walk.longest)
     cost = 0
-    last_start = [0] * (len(rows) + 1)
+    last_start = [0] * (len(rows) + 1)  # For the cheapest cut of the first n rows, where its last part starts.
     starts: deque[tuple[int, int]] = deque()  # (cost, row) of the rows that may start the last part, cheapest first
     for row, shared in enumerate(walk.shared):
         cost += shared + PART_COST
@@ -89,6 +89,7 @@ class _Walk:
     """The rows in depth-first order. `shared`, `totals` and all cuts count rows in that order."""
 
     def __init__(self, rows: Sequence[np.ndarray]) -> None:
+        # Big-endian bytes sort as the ids do, and compare much faster than lists.
         self.order = sorted(range(len(rows)), key=lambda index: np.asarray(rows[index], dtype=">u4").tobytes())
         walked = [rows[index] for index in self.order]
         self.shared = [_common_length(*pair) for pair in pairwise([np.empty(0), *walked])]
@@ -103,12 +104,14 @@ class _Walk:
         return bisect_right(self.totals, self.totals[start] + budget - self.shared[start]) - 1
 
     def fill(self, parts: int, budget: int) -> list[int]:
+        """The cuts that make each part as long as the budget allows. They may not reach the last row."""
         cuts = [0]
         for _ in range(parts):
             cuts.append(self.reach(cuts[-1], budget))
         return cuts
 
     def cut(self, cuts: list[int]) -> list[list[int]]:
+        """Each part's rows, by their indices in the given order."""
         return [sorted(self.order[start:stop]) for start, stop in pairwise(cuts)]
 
 

@@ -18,8 +18,11 @@ class Row:
     ids: np.ndarray
     prompt_length: int
     actions: np.ndarray
+    """True at the tokens that were sampled."""
     trained: np.ndarray
+    """True at those of them that reach the loss."""
     turn: np.ndarray
+    """The index of each token's turn in the episode."""
     _sampled_logprobs: np.ndarray
     span: slice
     """Which of the episode's action tokens it holds."""
@@ -34,8 +37,8 @@ class Row:
     def spread(self, name: str) -> np.ndarray:
         """The episode's array over this row's response, or zeros if it has none."""
         spread = np.zeros(len(self.actions), dtype=np.float32)
-        value = self.episode.arrays.get(name, 0.0)
-        spread[self.actions] = value[self.span] if isinstance(value, np.ndarray | list) else value
+        value = np.asarray(self.episode.arrays.get(name, 0.0))
+        spread[self.actions] = value[self.span] if value.ndim else value
         return spread
 
     def table(self, name: str, like: np.ndarray) -> np.ndarray:
@@ -60,7 +63,7 @@ def changes_context(episode: Episode) -> bool:
 
 def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
     """The rows as they are trained, or `as_sampled`. The two differ only in their prompts."""
-    position = sampled = turn_index = 0
+    position = sampled = turn_index = 0  # The response tokens, action tokens and turns of the earlier rows.
     for turns in episode.rows():
         pieces = [(turn_index + index, segment) for index, turn in enumerate(turns) for segment in turn.segments]
         lengths = [len(segment.ids) for _, segment in pieces]
@@ -99,7 +102,7 @@ def _predicted(turns: Sequence[Turn], tokens: int) -> np.ndarray:
 
 
 def by_episode(episodes: Iterable[Episode], rows: Sequence[Row], values: Iterable[np.ndarray]) -> dict[Episode, Array]:
-    """An array over each episode's action tokens, from one over each row's response, which may be padded."""
+    """Gathers `values`, which lie over each row's response, into an array over each episode's action tokens."""
     arrays = {episode: np.zeros(episode.action_tokens) for episode in episodes}
     for row, response in zip(rows, values, strict=True):
         arrays[row.episode][row.span] = response[: len(row.actions)][row.actions]
@@ -107,6 +110,7 @@ def by_episode(episodes: Iterable[Episode], rows: Sequence[Row], values: Iterabl
 
 
 def store(name: str, groups: Iterable[Group], rows: Sequence[Row], values: Iterable[np.ndarray]) -> None:
-    """Sets that array of every episode."""
-    for episode, array in by_episode((each for group in groups for each in group.episodes), rows, values).items():
+    """Gathers `values` as `by_episode` does, and stores them as each episode's array `name`."""
+    episodes = (episode for group in groups for episode in group.episodes)
+    for episode, array in by_episode(episodes, rows, values).items():
         episode.arrays[name] = array

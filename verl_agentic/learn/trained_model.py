@@ -49,7 +49,7 @@ class TrainedModel(BaseModel):
     lr: NonNegativeFloat = 1e-6
     """The learning rate, which is constant."""
     weight_decay: NonNegativeFloat = 0.01
-    """AdamW's."""
+    """AdamW's weight decay."""
     clip_grad: PositiveFloat = 1.0
     """The largest gradient norm."""
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
@@ -60,20 +60,21 @@ class TrainedModel(BaseModel):
     _optimizer: Any = PrivateAttr(None)
 
     def encode(self, text: str) -> list[int]:
-        """Tokens by its own tokenizer, with no special ones."""
+        """The text's tokens by this model's own tokenizer. It never gives a special token."""
         return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
-    def logprobs(self, row: Sequence[Segment], initial: bool = False) -> Array:
-        """Of each action token. With `initial`, by a frozen copy of its first weights."""
+    def logprobs(self, row: Sequence[Segment], *, initial: bool = False) -> Array:
+        """The log-probability of each action token. With `initial`, a frozen copy of its first weights gives them."""
         import torch
 
         with torch.no_grad():
             return self._score(self._initial if initial else self._loaded(), row).cpu().double().numpy()
 
     def update(self, rows: Iterable[tuple[Sequence[Segment], Array | float]]) -> float:
-        """One optimiser step. Each row comes with the loss's derivative by its `logprobs`. Returns the gradient's norm.
+        """Takes one optimiser step, and returns the gradient's norm before clipping.
 
-        Given so, a loss that couples rows still needs the memory of only one.
+        Each row comes with the derivative of the loss by its `logprobs`: one number, or one for each action token.
+        That way only one row is in memory at a time, even if the loss couples rows.
         """
         import torch
 
@@ -137,7 +138,7 @@ class TrainedModel(BaseModel):
 
 
 class TrainedModels:
-    """Those of a run's plugins, each under the name of its file in a checkpoint."""
+    """The trained models of a run's plugins, each under the name of its file in a checkpoint."""
 
     def __init__(self, plugins: Iterable[Plugin]) -> None:
         self._models: dict[str, TrainedModel] = {}

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -189,7 +188,7 @@ class AppoLoss(PpoClip):
         losses = self.token_losses(batch, batch.advantages * (1 + self.future_weight * self._future_factor(batch)))
         divisors = {name: batch[f"appo_{name}"] for name in ("tokens", "episodes", "episode_tokens")}
         mask = batch.mask & batch["appo_kept"].bool()[:, None]
-        return replace(batch, arrays=batch.arrays | divisors | {"mask": mask}).aggregate(losses, self.agg)
+        return batch.replace(mask=mask, **divisors).aggregate(losses, self.agg)
 
     def _future_factor(self, batch: LossBatch) -> Tensor:
         log_ratio = (batch.logprobs - batch.old_logprobs).detach().clamp(-20, 20)

@@ -40,10 +40,10 @@ class VerlEstimator(Advantage):
         if sum(episode.action_tokens for episode in episodes) < 2:  # verl refuses to whiten a single token.
             return
         index = np.repeat(np.arange(len(members)), [len(group) for group in members])
+        # An episode with no token still counts in its group's baseline.
+        rewards = [each.rewards_by_token() if each.action_tokens else [each.total_reward] for each in episodes]
         advantages, returns = get_adv_estimator_fn(self.name.removeprefix(PREFIX))(
-            token_level_rewards=_padded(
-                [e.rewards_by_token() if e.action_tokens else [e.total_reward] for e in episodes]
-            ),
+            token_level_rewards=_padded(rewards),
             response_mask=_padded([np.ones(episode.action_tokens) for episode in episodes]),
             **self.arguments(episodes, index),
         )

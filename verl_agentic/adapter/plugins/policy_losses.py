@@ -29,7 +29,7 @@ class VerlLoss(Loss):
         from verl.trainer.ppo.core_algos import get_policy_loss_fn
 
         mode = self.aggregation(batch)
-        weights = batch.arrays.get("rollout_is_weights", batch.mask.to(batch.logprobs.dtype))
+        weights = batch["rollout_is_weights"] if "rollout_is_weights" in batch else batch.mask.to(batch.logprobs.dtype)
         if mode == "seq-mean-token-mean":
             # verl takes each row for a sequence, so a row is weighted by its share of its episode.
             weights = weights * (batch.mask.sum(-1) / batch["episode_tokens"].clamp(min=1))[:, None]

@@ -15,7 +15,7 @@ from verl.workers.config import ActorConfig
 
 from verl_agentic.adapter.stock.views import NotPassed, StockBatch, as_episodes, as_groups, stock_context
 from verl_agentic.errors import InputError, TrainingError
-from verl_agentic.learn.loss_batch import LossBatch
+from verl_agentic.learn.loss_batch import reported_metrics, with_defaults
 from verl_agentic.parts import build_plugin
 from verl_agentic.plugin.base import Need, Plugin
 from verl_agentic.plugin.learning_kinds import Advantage, Loss
@@ -47,7 +47,7 @@ def find(kind: str, call: str) -> Callable[..., Any]:
     plugin: Any = build_plugin(_registry(), kind, _choice(call), f"agentic.{call}")
     if reason := _obstacle(plugin):
         raise _refusal(plugin, reason)
-    # verl looks a name up before it has a batch, and a trial on a small one refuses most plugins then.
+    # verl looks a name up before it has a batch. A trial on a made-up one refuses most unfit plugins that early.
     values = torch.linspace(-1, 0, _TRIAL_MASK.numel()).view_as(_TRIAL_MASK)
     if kind == "advantage":
         estimator = StockEstimator(plugin)
@@ -106,7 +106,7 @@ class StockLoss:
             loss = plugin.weight * plugin.compute(batch)
         # verl averages gradients over ranks, and these metrics over micro-batches too.
         own_share = float(batch.mask.sum().clamp(min=1) / batch["tokens"])
-        metrics = {f"actor/{name}": float(value) / own_share for name, value in batch.metrics.items()}
+        metrics = {f"actor/{name}": float(value) / own_share for name, value in reported_metrics(batch).items()}
         return loss * whole.get("dp_size", 1), metrics
 
 
@@ -114,9 +114,9 @@ def _batch(
     logprobs: Tensor, old: Tensor, advantages: Tensor, mask: Tensor, extras: dict, aggregation: Any, horizon: float
 ) -> StockBatch:
     given = {"logprobs": logprobs, "old_logprobs": old, "advantages": advantages, "mask": mask}
-    arrays = LossBatch.whole(given | extras).arrays
-    del arrays["group"]
-    return StockBatch({name: array.to(logprobs.device) for name, array in arrays.items()}, aggregation, horizon)
+    arrays = with_defaults(given | extras)
+    del arrays["group"]  # verl doesn't tell a loss which rows belong together.
+    return StockBatch(arrays, aggregation, horizon)
 
 
 def _choice(call: str) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _choice(call: str) -> dict[str, Any]:
 
 
 def _with_keys(plugin: Any, config: Any, defaults: type, keys: Mapping[str, Sequence[str]]) -> Any:
-    """What the name's brackets set wins."""
+    """The plugin with its parameters set from verl's keys, except those that the name's brackets have set."""
     changes = {}
     for parameter in (keys.keys() & type(plugin).model_fields.keys()) - plugin.model_fields_set:
         for key in reversed(keys[parameter]):

@@ -36,6 +36,8 @@ _Segment = _showing(Segment, "a segment", "kind", "ids")
 
 
 class _Tokens:
+    """Stands for token ids, of which only the number is known."""
+
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -65,7 +67,7 @@ def as_episodes(rewards: np.ndarray, mask: np.ndarray) -> list[Episode]:
 
 
 def as_groups(episodes: Sequence[Episode], index: Sequence[Any]) -> list[Group]:
-    """Without the groups of verl's padding rows, which have no token."""
+    """Groups the episodes by verl's index. The groups of verl's padding rows have no token, and are left out."""
     members = defaultdict(list)
     for key, episode in zip(index, episodes, strict=True):
         members[key].append(episode)
@@ -80,17 +82,17 @@ def _turns(sampled: np.ndarray) -> Iterator[Turn]:
 
 
 class StockBatch(LossBatch):
-    """A `horizon` of 0 is unknown."""
+    """A batch with only what verl passes to a loss. A `horizon` of 0 means that verl gave none."""
 
     def __getitem__(self, name: str) -> Tensor:
-        if name not in self.arrays:
+        if name not in self:
             raise NotPassed(f"`{name}`")
-        return self.arrays[name]
+        return super().__getitem__(name)
 
     def __contains__(self, name: str) -> bool:
         if name in ("rollout_logprobs", "reward", "group"):  # Our trainer always has these.
             raise NotPassed(f"`{name}`")
-        return name in self.arrays
+        return super().__contains__(name)
 
     @property
     def horizon(self) -> float:
