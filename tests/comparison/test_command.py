@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.training.runs import TOY
-from verl_agentic.adapter.launch.sharing import sessions
+from verl_agentic.adapter.launch.sharing import by_shared_workers
 from verl_agentic.cli.main import main
 from verl_agentic.comparison.fairness import TrainingBudget
 from verl_agentic.comparison.plan import plan_runs
@@ -179,7 +179,7 @@ def test_finished_runs_are_compared_as_they_are(compare, capsys, tmp_path):
 )
 def test_runs_share_workers_only_if_they_would_start_the_same(common, overrides, sizes):
     runs = plan_runs(read_variants([TOY, *common, *overrides]), [0], Path("unused"))
-    assert [len(jobs) for jobs in sessions([run.job for run in runs])] == sizes
+    assert [len(jobs) for jobs in by_shared_workers([run.job for run in runs])] == sizes
 
 
 def test_a_score_from_before_training_is_not_passed_off_as_the_result():

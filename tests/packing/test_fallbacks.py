@@ -84,3 +84,10 @@ def test_lora_on_the_output_layer():
 
     model = get_peft_model(tiny_model(), LoraConfig(target_modules=["lm_head"])).get_base_model()
     assert "output layer" in obstacle(batch_of(random_rows(0)), model)
+
+
+def test_a_row_above_the_budget_raises_it_as_it_does_when_packed(tiny_model_path):
+    worker, rows = cpu_worker(tiny_model_path), random_rows(0)
+    tight, roomy = (worker.infer_batch(batch_of(rows, max_token_len_per_gpu=budget)) for budget in (5, 4096))
+    for ours, expected in zip(tight["log_probs"].unbind(), roomy["log_probs"].unbind(), strict=True):
+        assert ours[:-1].tolist() == pytest.approx(expected[:-1].tolist(), abs=1e-5)  # The last predicts nothing.

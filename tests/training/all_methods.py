@@ -1,8 +1,8 @@
 """Trains each method for two steps on the toy game, in one Ray session: `python -m tests.training.all_methods`.
 
-Its arguments are a model folder, a folder for the runs, one for Ray, and the methods' names. One real trainer serves
-them all, and goes back to its first weights and optimiser state in between. `NAME-off` is the run without the method:
-see `switches.py`.
+Its arguments are a model folder, a folder for the runs, one for Ray, and the methods' names. One set of real workers
+serves them all, and goes back to its first weights and optimiser state in between. `NAME-off` is the run without the
+method: see `switches.py`.
 """
 
 import asyncio
@@ -35,18 +35,18 @@ def job_for(model, folder, *overrides):
 def main(model, folder, scratch, *methods):
     everything = job_for(model, f"{folder}/_start", "method=gae", "actor_rollout_ref.actor.use_kl_loss=true")
     connect("cpu", everything.config, pack_trees=True, scratch=scratch)
+    from tests.training.reuse import ReloadedWorkers, switch_recipe
     from verl_agentic.adapter.launch.one_run import build_trainer
     from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 
-    workers = RolloutWorkers(everything.settings, everything.config)
-    first = build_trainer(everything, workers, lambda *_: None)
-    first._save_checkpoint()
+    workers, shared = RolloutWorkers(everything.settings, everything.config), ReloadedWorkers()
+    first = build_trainer(everything, workers, lambda *_: None, shared.start)
     pair = RolloutWorkers(everything.settings, job_for(model, folder, f"{WORKERS}=2").config)
     Path(f"{folder}/through_verls_client.txt").write_text(repr(sample_both_ways(first)))
 
     def train(job):
         switch_recipe(workers, job)
-        restarted(first, job, workers, everything.folder.checkpoint(0)).run()
+        build_trainer(job, workers, lambda *_: None, shared.restart).run()
 
     baselines = {}
     for method in methods:
@@ -84,35 +84,11 @@ def sample_both_ways(trainer):
     return [asyncio.run(sample(generator)) for generator in (trainer._generator, through_verl)]
 
 
-def switch_recipe(workers, job):
-    import ray
-
-    settings, config = job.settings, job.config
-    ray.get([actor.__ray_call__.remote(lambda worker: worker.__init__(settings, config)) for actor in workers.actors])
-
-
 class Scripted:
     def __getattr__(self, name):
         if name not in ("generate", "score"):
             raise AttributeError(name)
         return getattr(ScriptedGenerator(lambda text, rng: "go " + rng.choice("ABCD179")), name)
-
-
-def restarted(first, job, workers, checkpoint):
-    """A new trainer for the job, with the first one's workers."""
-    from verl_agentic.adapter.launch.one_run import config_for_verl
-    from verl_agentic.adapter.trainer import TreeTrainer
-    from verl_agentic.runs.journal import Journal
-
-    job = Job(job.backend, config_for_verl(job, checkpoint=None), job.settings, job.train_tasks, job.val_tasks)
-    trainer = TreeTrainer(job, workers, Journal(job.folder, None, None, lambda *_: None), first._generator)
-    vars(trainer).update(vars(first) | vars(trainer))
-    trainer._init_dataloader()
-    trainer._init_dump_executor()
-    trainer.actor_rollout_wg.load_checkpoint(local_path=str(checkpoint / "actor"))
-    trainer.critic_wg.load_checkpoint(local_path=str(checkpoint / "critic"))
-    trainer.on_init_end()
-    return trainer
 
 
 if __name__ == "__main__":

@@ -51,12 +51,12 @@ class Session:
         self.model, self.folder = model, Path(folder)
         self.start = self.job("start")
         connect("cpu", self.start.config, pack_trees=True, scratch=scratch)
+        from tests.training.reuse import ReloadedWorkers
         from verl_agentic.adapter.launch.one_run import build_trainer
         from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 
-        self.workers = RolloutWorkers(self.start.settings, self.start.config)
-        self.first = build_trainer(self.start, self.workers, print)
-        self.first._save_checkpoint()
+        self.workers, self.shared = RolloutWorkers(self.start.settings, self.start.config), ReloadedWorkers()
+        self.first = build_trainer(self.start, self.workers, print, self.shared.start)
 
     def job(self, name, *overrides):
         (self.folder / name).mkdir(exist_ok=True)
@@ -67,15 +67,7 @@ class Session:
         """A whole run on the ranks that are there, from the first weights or from its own checkpoint."""
         from verl_agentic.adapter.launch.one_run import train
 
-        def start(trainer):
-            vars(trainer).update(vars(self.first) | vars(trainer))
-            trainer._init_dataloader()
-            trainer._init_dump_executor()
-            trainer.actor_rollout_wg.load_checkpoint(local_path=str(self.start.folder.checkpoint(0) / "actor"))
-            trainer._load_checkpoint()
-            trainer.on_init_end()
-
-        train(job, lambda *_: None, start)
+        train(job, lambda *_: None, self.shared.restart)
 
     def placement(self):
         import ray
@@ -127,11 +119,11 @@ class Session:
         import ray
 
         from tests.kit.engines import cpu_worker
+        from tests.training.reuse import switch_recipe
         from verl_agentic.adapter.learning.learner import Engines, Learner
 
         job, ranks = self.job("gradient", "method=arpo"), self.first.actor_rollout_wg
-        switch = lambda worker: worker.__init__(job.settings, job.config)  # noqa: E731
-        ray.get([actor.__ray_call__.remote(switch) for actor in self.workers.actors])
+        switch_recipe(self.workers, job)
         groups = self.workers.grow(self.first._generator, job.train_tasks[:5], Context())
         self.workers.close()
 

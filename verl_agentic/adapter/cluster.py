@@ -9,6 +9,7 @@ from unittest import mock
 from omegaconf import DictConfig, OmegaConf
 
 from verl_agentic.adapter.cpu import PLATFORM
+from verl_agentic.adapter.packed import VENDOR
 from verl_agentic.errors import InputError
 
 CPUS_PER_RANK = 3
@@ -28,7 +29,7 @@ _LOCAL = {
 
 
 def address_to_join(backend: str, config: DictConfig) -> str | None:
-    """None if the run starts its own Ray. On the cpu backend, that may have several nodes."""
+    """The cluster to join, or None if the run starts its own Ray. On the cpu backend, that may have several nodes."""
     address = config.ray_kwargs.ray_init.get("address") or os.environ.get("RAY_ADDRESS")
     if address not in (None, "", "local"):
         return address
@@ -38,7 +39,7 @@ def address_to_join(backend: str, config: DictConfig) -> str | None:
 def worker_environment(backend: str, config: DictConfig, pack_trees: bool) -> dict[str, str]:
     """What verl must find in the environment of every process, this one included, when it is imported."""
     if backend != "cpu":
-        return {"VERL_ENGINE_VENDOR": "agentic"} if pack_trees else {}
+        return _determinism(config) | ({"VERL_ENGINE_VENDOR": VENDOR} if pack_trees else {})
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     nodes_here = 1 if address_to_join(backend, config) else config.trainer.nnodes
     threads = max(1, cores // (config.trainer.n_gpus_per_node * nodes_here))
@@ -48,6 +49,14 @@ def worker_environment(backend: str, config: DictConfig, pack_trees: bool) -> di
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads)),
         "TOKENIZERS_PARALLELISM": "false",
     }
+
+
+def _determinism(config: DictConfig) -> dict[str, str]:
+    """verl's `rollout.full_determinism` needs these, and only its own command sets them."""
+    rollout = config.actor_rollout_ref.rollout
+    if not rollout.full_determinism:
+        return {}
+    return {"VERL_FULL_DETERMINISM": "1", "VLLM_BATCH_INVARIANT": "1", "PYTHONHASHSEED": str(rollout.seed)}
 
 
 def connect(backend: str, config: DictConfig, pack_trees: bool, scratch: str | None = None) -> None:
@@ -96,8 +105,10 @@ def _add_local_node(options: dict[str, Any]) -> None:
 
 @contextmanager
 def _without_dashboard() -> Iterator[None]:
-    """Ray has no setting for this. Even with the dashboard and usage statistics off, it starts the dashboard's
-    process, which asks three cloud metadata services where it runs, an autoscaler, and an agent that serves metrics.
+    """Keeps Ray from starting its dashboard's process, its autoscaler and its agent for metrics.
+
+    Ray has no setting for this. It starts them even with the dashboard and usage statistics off, and the first asks
+    three cloud metadata services where it runs.
     """
     with (
         mock.patch("ray._private.node.Node.start_api_server"),
@@ -108,7 +119,7 @@ def _without_dashboard() -> Iterator[None]:
 
 
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`over` wins, but for the keys that it leaves at None."""
+    """Merges nested dicts. `over` wins, except where it has None."""
     merged = dict(base)
     for key, value in over.items():
         if value is not None:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
+from verl_agentic.adapter.cluster import address_to_join
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
 from verl_agentic.parts import Parts, assemble
@@ -49,7 +51,7 @@ class Job:
         return job
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process must load the recipe's own plugin files before it can have their classes."""
+        """Leaves the parts out. Another process must load the recipe's own plugin files, and so builds its own."""
         return {name: value for name, value in vars(self).items() if name != "parts"}
 
     @property
@@ -57,6 +59,7 @@ class Job:
         return RunFolder(self.settings.run_dir, self.config.trainer.default_local_dir)
 
     def checkpoint_to_resume(self) -> Path | None:
+        """By verl's `trainer.resume_mode`. Raises InputError if the run would overwrite another."""
         trainer, latest = self.config.trainer, self.folder.latest_checkpoint()
         if trainer.val_only and (latest or trainer.resume_mode == "resume_path" or not trainer.val_before_train):
             raise InputError("trainer.val_only works only at the start of a new run. Use `verl-agentic eval`.")
@@ -73,3 +76,16 @@ class Job:
         if not (path / "actor").is_dir() or not path.name.startswith("global_step_"):
             raise InputError(f"trainer.resume_from_path: {path} is not a checkpoint, a folder such as global_step_10")
         return path
+
+
+def check_installed(job: Job) -> None:
+    """Refuses a GPU backend whose libraries this machine needs and lacks."""
+    if job.backend == "cpu":
+        return
+    libraries = [job.config.actor_rollout_ref.rollout.name]  # The driver imports that one, on any cluster.
+    if job.backend == "megatron" and not address_to_join(job.backend, job.config):
+        libraries.append("megatron")
+    for library in libraries:
+        if not find_spec(library):
+            remedy = "Install it" if library == "sglang" else f"Install verl-agentic with the extra `{library}`"
+            raise InputError(f"backend={job.backend} needs {library}, which is missing. {remedy}, or set backend=cpu.")

@@ -12,7 +12,7 @@ from verl_agentic.errors import TrainingError
 def survey_cluster(address: str) -> dict[str, Survey]:
     options = {"address": address, "logging_level": logging.ERROR, "log_to_driver": False}
     config = {"ray_kwargs": {"ray_init": options}, "trainer": {"nnodes": 1, "n_gpus_per_node": 1}}
-    try:
+    try:  # Joining as the cpu backend imports no verl, which may be broken here.
         connect("cpu", OmegaConf.create(config), pack_trees=False)
     except RuntimeError as error:  # Ray refuses a driver with another Python or Ray.
         raise TrainingError(str(error)) from None

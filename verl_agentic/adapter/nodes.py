@@ -17,7 +17,7 @@ Node = Mapping[str, Any]
 
 
 def nodes_with(resource: str) -> list[Node]:
-    """By address, the order in which verl gives out ranks. A head that is kept free of work has no "CPU"."""
+    """Sorted by address, which is how verl gives out ranks. A head node that is kept free of work has no "CPU"."""
     found = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
     return sorted(found, key=lambda node: (node["NodeManagerAddress"], node["NodeID"]))
 
@@ -65,7 +65,7 @@ def check_files(paths: Mapping[str, str], resource: str = "CPU") -> None:
 
 
 def _fingerprints(paths: Mapping[str, str]) -> dict[str, str | None]:
-    """Only code is read, as a model or a corpus may be huge."""
+    """None for a path that cannot be read. Only Python files are hashed, as a model or a corpus may be huge."""
 
     def fingerprint(path: Path) -> str | None:
         if not os.access(path, os.R_OK):

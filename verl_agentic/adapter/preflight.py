@@ -32,7 +32,7 @@ def check_cluster(job: Job) -> None:
 
 
 def paths_that_workers_read(job: Job) -> dict[str, str]:
-    """By recipe key. Loading a recipe has made its paths absolute."""
+    """The recipe's values that name a file or folder here, by their keys. Loading has made such paths absolute."""
     texts = dict(_texts("agentic", job.settings.model_dump()))
     texts |= {key: OmegaConf.select(job.config, key) or "" for key in _VERL_PATHS}
     return {key: text for key, text in texts.items() if text.startswith("/") and os.access(text, os.F_OK)}

@@ -1,4 +1,4 @@
-"""The dataset class through which verl's SFT trainer reads the files of `verl-agentic export`."""
+"""The dataset class through which verl's SFT trainer reads the files of `verl-agentic export-sft`."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class EpisodeDataset(MultiTurnSFTDataset):
         if "version" in self.dataframe.columns:
             check_version({"version": self.dataframe["version"].max()}, SFT_VERSION, files)
         if not {"version", "input_ids", "loss_mask", "text"} <= set(self.dataframe.columns):
-            raise InputError(f"{files}: not written by `verl-agentic export`")
+            raise InputError(f"{files}: not written by `verl-agentic export-sft`")
         if self.pad_mode != "no_padding":
             raise InputError("data.pad_mode: exported episodes need no_padding")
         longest = max(map(len, self.dataframe["input_ids"]), default=0)

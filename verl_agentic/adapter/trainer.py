@@ -16,7 +16,7 @@ from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from verl_agentic.adapter.job import Job
 from verl_agentic.adapter.learning.learner import Engines, Learner
-from verl_agentic.adapter.learning.workers import PolicyWorker, UpdateWorker
+from verl_agentic.adapter.learning.workers import ModelWorker, PolicyWorker
 from verl_agentic.adapter.rollouts.server_client import ServerGenerator
 from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 from verl_agentic.episode import Group, Task
@@ -32,6 +32,8 @@ from verl_agentic.runs.metrics import summarize
 
 @dataclass
 class _Step:
+    """The step under way. `groups` are those of `rolled_out` that are trained."""
+
     context: Context
     rolled_out: Sequence[Group] = ()
     groups: list[Group] = field(default_factory=list)
@@ -89,7 +91,7 @@ class _TreeStages(trainer_base.PPOTrainer):
     def _init_resource_pool_mgr(self) -> None:
         super()._init_resource_pool_mgr()
         for role in self.role_worker_mapping:
-            self.role_worker_mapping[role] = ray.remote(UpdateWorker if role == Role.Critic else PolicyWorker)
+            self.role_worker_mapping[role] = ray.remote(ModelWorker if role == Role.Critic else PolicyWorker)
 
     def _build_collector(self, generator: Generator) -> Collector:
         return Collector(self._parts, self.train_dataloader, partial(self._rollout_workers.grow, generator))
@@ -111,6 +113,7 @@ class _TreeStages(trainer_base.PPOTrainer):
     # A step, in verl's order.
 
     def on_train_begin(self) -> None:
+        """verl's asynchronous trainer would start its first batches here. Ours does so in its first step."""
         self._training = True
 
     def prepare_step(self) -> dict:
@@ -162,9 +165,10 @@ class _TreeStages(trainer_base.PPOTrainer):
         groups = self._collector.for_validation(self._job.val_tasks, context)
         self._journal.states = self._collector.updated_states(groups, context)
         self._journal.folder.add_episodes(groups, self.global_steps, validating=True)
+        self._journal.report_failures(groups)
         self._log_samples(groups)
         metrics = {f"eval/{name}": value for name, value in self._summarize(groups, context).items()}
-        if not self._training:
+        if not self._training:  # Later validations are recorded in their step's line.
             self._journal.record(self.global_steps, metrics)
         return metrics
 
@@ -175,6 +179,7 @@ class _TreeStages(trainer_base.PPOTrainer):
         metrics.update({f"time/{name}": seconds for name, seconds in timing_raw.items()}, epoch=epoch)
         metrics.setdefault("tokens/trained", 0)
         self._journal.save_trees(self._step.rolled_out[: self._job.settings.max_saved_trees], global_steps)
+        self._journal.report_failures(self._step.rolled_out)
         self._journal.record(global_steps, metrics)
         if "save_checkpoint" in timing_raw:
             self._learner.save_trained_models(self._journal.folder.checkpoint(global_steps))

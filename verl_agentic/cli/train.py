@@ -13,7 +13,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.adapter.job import Job
+    from verl_agentic.adapter.job import Job, check_installed
     from verl_agentic.adapter.launch.supervisor import launch
     from verl_agentic.recipe.checking.model import tokenizer_file
     from verl_agentic.recipe.claim import claim
@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
 
     recipe = load_recipe(args.recipe, args.overrides)
     job = Job.of(recipe)
+    check_installed(job)
     job.checkpoint_to_resume()  # Refuses a wrong resume now, before the run folder is touched.
     stop_on_signals()
     with claim(job.folder, recipe) as lock:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.adapter.launch.sharing import sessions
+from verl_agentic.adapter.job import check_installed
+from verl_agentic.adapter.launch.sharing import by_shared_workers
 from verl_agentic.adapter.launch.supervisor import launch
 from verl_agentic.comparison.plan import PlannedRun
 from verl_agentic.errors import InputError, TrainingError
@@ -27,6 +28,9 @@ def finish(runs: Sequence[PlannedRun], out: Path) -> None:
     manifest, digest = out / "comparison.json", held_out_digest(runs[0].job.val_tasks)
     if manifest.exists():
         _refuse_other_held_out(manifest, digest)
+    for run in runs:
+        if not run.is_finished():
+            check_installed(run.job)
     with ExitStack() as stack:
         locks = {run: stack.enter_context(claim(run.job.folder, run.recipe)) for run in runs}
         write_atomically(manifest, [json.dumps({"version": VERSION, "held_out_digest": digest})])
@@ -37,7 +41,7 @@ def finish(runs: Sequence[PlannedRun], out: Path) -> None:
         done = len(runs) - len(waiting)
         if done:
             print(f"{done} of {len(runs)} runs are finished.", flush=True)
-        for first, *following in sessions([run.job for run in waiting.values()]):
+        for first, *following in by_shared_workers([run.job for run in waiting.values()]):
             own = [waiting[job.settings.run_dir] for job in (first, *following)]
             with _Progress(enumerate(own, done + 1), len(runs)) as progress:
                 try:

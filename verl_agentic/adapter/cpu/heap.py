@@ -23,7 +23,7 @@ def trim_between_layers(model: nn.Module) -> None:
 
 
 class _Trimmer:
-    """Pages that were handed back are slow to get again, so this trims only beyond the most that was ever needed."""
+    """Pages that were handed back are slow to get again, so this trims only when memory passes its earlier peak."""
 
     def __init__(self, trim: Callable[[int], int]) -> None:
         self.trim = trim

@@ -1,4 +1,4 @@
-"""The process that trains. It has a session of its own, so that all it starts can be found and ended.
+"""The process that trains. It has a POSIX session of its own, so that all it starts can be found and ended.
 
 It reads a pickled job from standard input, and writes events as JSON lines to the descriptor that it is given.
 """

@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from verl_agentic.adapter.cluster import address_to_join
 from verl_agentic.adapter.cpu import server
 from verl_agentic.adapter.job import Job, Report
 from verl_agentic.adapter.nodes import near, nodes_with
 from verl_agentic.adapter.preflight import check_cluster
-from verl_agentic.adapter.rollouts.server_client import prepare_servers
+from verl_agentic.adapter.rollouts.server_client import use_our_vllm_server
 from verl_agentic.adapter.rollouts.workers import RolloutWorkers
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.base import Need
 from verl_agentic.rollout.long_prompts import without_long_prompts
 from verl_agentic.runs.journal import Journal
 
+Start = Callable[[Any], None]
+"""Gives a new trainer its workers, in place of its own `init`, which would start new ones."""
 
-def train(job: Job, report: Report, start: Callable[[Any], None] | None = None) -> None:
+
+def train(job: Job, report: Report, start: Start | None = None) -> None:
     if (nodes := job.config.trainer.nnodes) > 1 and not address_to_join(job.backend, job.config):
         report("notice", f"All {nodes} Ray nodes are on this machine. To join a cluster, set RAY_ADDRESS.")
     check_cluster(job)
@@ -35,8 +38,8 @@ def train(job: Job, report: Report, start: Callable[[Any], None] | None = None) 
         workers.close()
 
 
-def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Callable[[Any], None] | None = None) -> Any:
-    """`start` takes the place of the trainer's `init`, which starts verl's workers."""
+def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Start | None = None) -> Any:
+    """A trainer that is ready to `run`."""
     checkpoint = job.checkpoint_to_resume()
     config = config_for_verl(job, checkpoint)
     journal = Journal(job.folder, checkpoint, job.config.trainer.max_actor_ckpt_to_keep, report)
@@ -49,6 +52,8 @@ def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Call
 
     from verl_agentic.adapter.trainer import TRAINERS
 
+    if job.backend != "cpu":
+        use_our_vllm_server()
     try:
         validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
     except (AssertionError, ValueError) as error:
@@ -68,8 +73,8 @@ def _start_cpu_servers(job: Job) -> server.CpuServers:
         placement = near(nodes[rank // trainer.n_gpus_per_node % len(nodes)]["NodeID"])
         servers.append(server.start_server(rank, worker["model"], worker["rollout"], deterministic, **placement))
     for handle in servers:
-        handle.wake_up.remote()
-    importlib.import_module("verl_agentic.adapter.cpu.rollout")
+        handle.wake_up.remote()  # Its first call makes it load the model.
+    importlib.import_module("verl_agentic.adapter.cpu.rollout")  # This registers the rollout "cpu" with verl.
     return server.CpuServers(servers)
 
 
@@ -86,13 +91,13 @@ def config_for_verl(job: Job, checkpoint: Path | None) -> DictConfig:
     if Need.REFERENCE in job.parts.needs() and not worker.actor.use_kl_loss:
         # verl builds a reference policy only for a KL term.
         worker.actor.use_kl_loss, worker.actor.kl_loss_coef = True, 0.0
+    with open_dict(config.critic):
+        # verl takes the budget of the critic's micro-batches from this key alone, which its YAML files don't have.
+        config.critic.setdefault("ppo_infer_max_token_len_per_gpu", config.critic.ppo_max_token_len_per_gpu)
     if job.backend == "cpu":
         worker.rollout.router_config_path = str(Path(server.__file__).with_name("no_router.yaml"))
-        return config
-    prepare_servers(worker.rollout, scoring=Need.SCORING in job.parts.needs())
-    if job.settings.pack_trees:
-        libraries = filter(None, [worker.model.external_lib, "verl_agentic.adapter.packed.cuda"])
-        worker.model.external_lib = list(libraries)
+    elif Need.SCORING in job.parts.needs():
+        worker.rollout.max_model_len = None  # A scored text may be longer than any row, up to the model's context.
     return config
 
 

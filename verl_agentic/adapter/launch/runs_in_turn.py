@@ -26,11 +26,11 @@ _STARTED = (
 
 
 def train_in_turn(jobs: Sequence[Job], report: Report) -> None:
-    """Reports `next` before each job but the first, whose log this process already writes to."""
+    """Reports `next` between two jobs. This process's output already goes to the first job's log."""
     first, *following = jobs
     if not following:
         return train(first, report)
-    workers = _SharedWorkers()
+    workers = SharedWorkers()
     train(first, report, workers.start)
     for job in following:
         report("next", None)
@@ -38,22 +38,29 @@ def train_in_turn(jobs: Sequence[Job], report: Report) -> None:
             train(job, report, workers.restart)
 
 
-class _SharedWorkers:
+class SharedWorkers:
+    """The first run starts by `start`, and each later one by `restart`."""
+
     def start(self, trainer: Any) -> None:
+        """Starts verl's workers, and keeps them."""
         trainer.init()
         self._started = {name: getattr(trainer, name) for name in _STARTED if hasattr(trainer, name)}
 
     def restart(self, trainer: Any) -> None:
-        """Does what `init` does, but with the workers that are there."""
+        """Does what the trainer's `init` does, but with the workers that were kept."""
         vars(trainer).update(self._started)
         trainer._init_dataloader()
         trainer._init_dump_executor()
-        trainer.actor_rollout_wg.restart(trainer.config.actor_rollout_ref.actor.optim)
-        if trainer.use_critic:
-            trainer.critic_wg.restart(trainer.config.critic.optim)
+        self.reset_models(trainer)
         trainer.checkpoint_manager.sleep_replicas()
         trainer._load_checkpoint()
         trainer.on_init_end()
+
+    def reset_models(self, trainer: Any) -> None:
+        """They go back to their first weights, and get this run's optimisers."""
+        trainer.actor_rollout_wg.restart(trainer.config.actor_rollout_ref.actor.optim)
+        if trainer.use_critic:
+            trainer.critic_wg.restart(trainer.config.critic.optim)
 
 
 @contextmanager

@@ -38,9 +38,10 @@ _PER_RUN = (
 )
 """Keys that reach the workers with each run or each call, if at all. Any other key gets workers of its own."""
 _EXCEPT = ("agentic.deterministic", "agentic.pack_trees", "trainer.device", "trainer.n_gpus_per_node", "trainer.nnodes")
+"""These match a pattern above, but the workers read them when they start."""
 
 
-def sessions(jobs: Sequence[Job]) -> list[list[Job]]:
+def by_shared_workers(jobs: Sequence[Job]) -> list[list[Job]]:
     """The jobs in lists that can share workers, in the order of their first members."""
     together: dict[object, list[Job]] = {}
     for index, job in enumerate(jobs):
@@ -50,6 +51,7 @@ def sessions(jobs: Sequence[Job]) -> list[list[Job]]:
 
 
 def _workers_of(job: Job) -> tuple[str, bool]:
+    """A key that is equal for jobs whose workers would be the same."""
     config: Any = OmegaConf.to_container(job.config)
     fixed = [
         (key, value)

@@ -15,7 +15,10 @@ from verl_agentic.errors import InputError, TrainingError
 
 
 def launch(job: Job, report: Report, lock: int) -> None:
-    """Returns when the job is done. However it ends, no process of the run is left."""
+    """Returns when the job is done. However it ends, no process of the run is left.
+
+    The driver inherits `lock`, a file descriptor, so that the run folder stays locked for as long as it lives.
+    """
     read_end, write_end = os.pipe()
     with ExitStack() as stack:
         events = stack.enter_context(os.fdopen(read_end))

@@ -1,5 +1,6 @@
 """Rows as verl's engines take them, and back."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +23,8 @@ class EngineCalls:
     """Calls a worker group's methods on any number of rows."""
 
     ranks: int
-    rows_per_micro_batch: int
-    """What each rank's rows must be a multiple of: 1, unless micro-batches are counted in rows."""
+    row_multiple: int
+    """Each rank's number of rows must be a multiple of this, as when micro-batches are counted in rows."""
     pack_trees: bool
     temperature: float
 
@@ -46,6 +47,7 @@ class EngineCalls:
         return reduce_metrics(tu.get(_result(method(self.for_update(batch, **settings))), "metrics"))
 
     def for_update(self, batch: MiniBatch, **settings: Any) -> Parcel:
+        """In verl's terms, `loss_mask` marks the tokens that are scored, and `response_mask` the trained ones."""
         slots = self._slots(batch.rows)
         ours = dict(batch.per_token)
         scored = [actions | observed for actions, observed in zip(ours.pop("actions"), ours["observed"], strict=True)]
@@ -65,7 +67,7 @@ class EngineCalls:
             "row_names": dict(enumerate(batch.names)),
         }
         if CANDIDATE_IDS in tables:
-            settings["distillation_use_topk"] = True  # An engine that computes rows then shows the loss its logits.
+            settings["distillation_use_topk"] = True  # With this, verl's own pass shows its logits to the loss.
         return self._parcel(batch.rows, slots, per_token, per_row, settings)
 
     def _slots(self, rows: Sequence[Row]) -> list[int | None]:
@@ -75,7 +77,7 @@ class EngineCalls:
         else:
             by_length = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
             shares = [sorted(by_length[rank :: self.ranks]) for rank in range(self.ranks)]
-        size = -(-max(1, *map(len, shares)) // self.rows_per_micro_batch) * self.rows_per_micro_batch
+        size = math.ceil(max(1, *map(len, shares)) / self.row_multiple) * self.row_multiple
         return [index for share in shares for index in [*share, *[None] * (size - len(share))]]
 
     def _parcel(
@@ -92,7 +94,7 @@ class EngineCalls:
             filler = np.zeros(filler_length, dtype or (values[0].dtype if values else np.float32))
             return [filler if index is None else np.asarray(values[index], filler.dtype) for index in slots]
 
-        indices = [-1 if index is None else index for index in slots]
+        indices = [-1 if index is None else index for index in slots]  # A filler reads the zero that is appended below.
         return Parcel(
             placed([row.ids for row in rows], 2, np.int64),
             [1 if index is None else rows[index].prompt_length for index in slots],

@@ -59,7 +59,7 @@ def _sampled(groups: Sequence[Group]) -> list[Episode]:
 
 
 def _slices(episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
-    """Episodes of like length, so that little is padding."""
+    """Each slice has episodes of similar length, so that little of it is padding."""
     longest_first, start = sorted(episodes, key=lambda episode: -episode.action_tokens), 0
     while start < len(episodes):
         end = start + max(1, PADDED_TOKENS // longest_first[start].action_tokens)
@@ -68,7 +68,7 @@ def _slices(episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
 
 
 def _correct(episodes: Sequence[Episode], settings: Any, fields: dict[str, str]) -> dict[str, float]:
-    """A row is an episode's action tokens alone, so an episode of several rows is one sequence."""
+    """Stores each of verl's `fields` as an array. verl sees an episode as one sequence of its action tokens."""
     old = [_tensor(episode.array("old_logprobs")) for episode in episodes]
     sampled = [[segment.logprobs for turn in episode.turns for segment in turn.action] for episode in episodes]
     rows = {
@@ -86,7 +86,7 @@ def _correct(episodes: Sequence[Episode], settings: Any, fields: dict[str, str])
 
 
 def _merged(measured: Sequence[dict[str, float]], slices: Sequence[Sequence[Episode]], level: str) -> dict[str, float]:
-    """Means and extremes are the step's. A deviation or an effective sample size is the mean of the slices'."""
+    """Means and extremes are exact for the step. A deviation or an effective sample size is a mean over slices."""
     episodes, tokens = list(map(len, slices)), [sum(episode.action_tokens for episode in own) for own in slices]
     series = defaultdict(list)
     for metrics in measured:

@@ -1,5 +1,6 @@
 """The function that verl's engine calls for each micro-batch: our objective, and verl's own regularisers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,27 +24,29 @@ from verl_agentic.adapter.learning.fields import (
 from verl_agentic.learn.loss_batch import spread_table
 from verl_agentic.learn.objective import Objective
 from verl_agentic.parts import build_losses
+from verl_agentic.plugin.learning_kinds import Loss
 from verl_agentic.settings import Settings
+
+
+def build_objective(losses: Sequence[Loss], config: DictConfig) -> Objective:
+    actor = config.actor_rollout_ref.actor
+    return Objective(losses, actor.loss_agg_mode, actor.loss_scale_factor or config.data.max_response_length)
 
 
 @dataclass
 class EngineLoss:
-    """It travels as settings, because a worker has to load a recipe's own plugin files before it can build them."""
+    """It holds settings and not plugins, as a rank must load a recipe's own plugin files before it can have those."""
 
     settings: Settings
     config: DictConfig
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"settings": self.settings, "config": self.config}
-
     @cached_property
-    def objective(self) -> Objective:
-        actor = self.config.actor_rollout_ref.actor
-        horizon = actor.loss_scale_factor or self.config.data.max_response_length
-        return Objective(build_losses(self.settings), actor.loss_agg_mode, horizon)
+    def _objective(self) -> Objective:
+        return build_objective(build_losses(self.settings), self.config)
 
     @property
     def reads_every_row(self) -> bool:
+        """Whether one of verl's regularisers is on. They have a gradient where the advantages are 0 too."""
         actor = self.config.actor_rollout_ref.actor
         return bool((actor.use_kl_loss and actor.kl_loss_coef) or actor.entropy_coeff)
 
@@ -55,7 +58,7 @@ class EngineLoss:
         dp_group: Any = None,
         student_logits: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, dict] | dict:
-        """Where there are candidates and rows are not packed, verl first calls it with the logits alone."""
+        """If a loss needs candidates and the rows are not packed, verl first calls this with the logits alone."""
         if model_output is not None:
             return self._loss(model_output, data)
         assert student_logits is not None
@@ -68,12 +71,12 @@ class EngineLoss:
         if not (names := tu.get(data, "row_names")):
             # No row can change the gradient, but the optimiser still steps: it has momentum and weight decay.
             return arrays["logprobs"].sum() * 0, {}
-        on_policy = "old_logprobs" not in arrays
+        on_policy = "old_logprobs" not in arrays  # The trainer skipped their pass, as it would give these.
         if on_policy:
             arrays["old_logprobs"] = arrays["logprobs"].detach()
-        loss, shares = self.objective.compute(arrays, [names[row] for row in data["row"].tolist()])
+        loss, shares = self._objective.compute(arrays, [names[row] for row in data["row"].tolist()])
 
-        batch = self.objective.view(arrays)
+        batch = self._objective.view(arrays)
         if "entropy" in batch:
             shares["entropy_loss"] = batch.aggregate(batch["entropy"], corrected=False)
             loss = loss - actor.entropy_coeff * shares["entropy_loss"]

@@ -12,15 +12,15 @@ from verl.utils import tensordict_utils as tu
 _VERLS_MASKS = ("response_mask", "loss_mask")
 
 
-def nested(arrays: Sequence[np.ndarray], dtype: Any = None) -> torch.Tensor:
+def _nested(arrays: Sequence[np.ndarray], dtype: Any = None) -> torch.Tensor:
     offsets = torch.from_numpy(np.cumsum([0, *map(len, arrays)]))
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(_concatenated(arrays, dtype)), offsets)
 
 
 class Parcel(DataProtoFuture):
-    """verl takes it for a future: it calls `chunk` in the driver, and `get` in the rank.
+    """verl treats it as one of its futures: it calls `chunk` in the driver, and `get` in each rank.
 
-    A TensorDict would be copied five times in the driver, while every rank waits.
+    A TensorDict in its place would be copied five times in the driver, while every rank waits.
     """
 
     def __init__(
@@ -41,13 +41,13 @@ class Parcel(DataProtoFuture):
     def get(self) -> TensorDict:
         rows = list(zip(self._ids, self._prompt_lengths, strict=True))
         fields = {
-            "input_ids": nested(self._ids, np.int64),
-            "prompts": nested([ids[:length] for ids, length in rows], np.int64),
-            "responses": nested([ids[length:] for ids, length in rows], np.int64),
-            "position_ids": nested([np.arange(len(ids)) for ids in self._ids]),
+            "input_ids": _nested(self._ids, np.int64),
+            "prompts": _nested([ids[:length] for ids, length in rows], np.int64),
+            "responses": _nested([ids[length:] for ids, length in rows], np.int64),
+            "position_ids": _nested([np.arange(len(ids)) for ids in self._ids]),
         }
         for name, values in self._per_token.items():
-            fields[name] = nested(values, np.int64 if name in _VERLS_MASKS else None)
+            fields[name] = _nested(values, np.int64 if name in _VERLS_MASKS else None)
         data = tu.get_tensordict(fields | {name: torch.tensor(values) for name, values in self._per_row.items()})
         for name, value in self._settings.items():
             tu.assign_non_tensor_data(data, name, value)

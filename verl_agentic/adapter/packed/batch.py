@@ -12,7 +12,7 @@ from verl_agentic.learn.packing import pack
 
 
 @dataclass(frozen=True)
-class Row:
+class RowToScore:
     tokens: np.ndarray
     predictors: np.ndarray
     """The positions whose next token is trained."""
@@ -23,12 +23,12 @@ class Row:
         return self.tokens[: self.predictors[-1] + 1 if len(self.predictors) else 0]
 
 
-def read_rows(data: TensorDict) -> list[Row]:
+def read_rows(data: TensorDict) -> list[RowToScore]:
     rows = []
     for tokens, mask in zip(_arrays(data["input_ids"]), _arrays(data["loss_mask"].bool()), strict=True):
         # verl's loss mask covers the response in RL and the whole row in supervised training.
         predictors = np.flatnonzero(mask) + len(tokens) - len(mask) - 1
-        rows.append(Row(tokens, predictors[predictors >= 0]))
+        rows.append(RowToScore(tokens, predictors[predictors >= 0]))
     return rows
 
 
@@ -39,7 +39,7 @@ def _arrays(nested: Any) -> list[np.ndarray]:
 class PackedBatch:
     """A micro-batch as the model takes it. `sources`, `targets` and `slots` have an entry for each trained token."""
 
-    def __init__(self, rows: list[Row], device: torch.device) -> None:
+    def __init__(self, rows: list[RowToScore], device: torch.device) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, dtype=torch.int64, device=device)
 

@@ -1,6 +1,7 @@
 """The mixin that gives one of verl's FSDP engines its packed passes."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -41,6 +42,7 @@ class PackedPasses(FSDPEngine):
     ) -> dict[str, Any]:
         tu.assign_non_tensor(data, sp_size=self.ulysses_sequence_parallel_size)
         if not (tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data)):
+            self._fit_budget_to_longest_row(data)
             return super().forward_backward_batch(data, loss_function, forward_only)
 
         trained_tokens = self._across_ranks(data["loss_mask"].sum().item(), dist.ReduceOp.SUM)
@@ -63,6 +65,13 @@ class PackedPasses(FSDPEngine):
         if obstacle:
             _warn_once(obstacle)
         return not self._across_ranks(int(obstacle is not None), dist.ReduceOp.MAX)
+
+    def _fit_budget_to_longest_row(self, data: TensorDict) -> None:
+        """verl's own pass refuses a row above the budget of tokens, where a packed pass gives it a micro-batch."""
+        if tu.get(data, "use_dynamic_bsz", True):
+            longest = self._across_ranks(int(data["input_ids"].offsets().diff().max()), dist.ReduceOp.MAX)
+            needed = math.ceil(longest / self.ulysses_sequence_parallel_size)
+            tu.assign_non_tensor(data, max_token_len_per_gpu=max(data["max_token_len_per_gpu"], needed))
 
     def _cut(self, data: TensorDict) -> list[list[int]]:
         """The rows of each micro-batch. All ranks get equally many micro-batches, so some may be empty."""

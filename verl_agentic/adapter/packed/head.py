@@ -58,6 +58,7 @@ class _SlicedSoftmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_log_probs: Tensor | None, grad_entropy: Tensor | None) -> tuple[Tensor | None, ...]:
         hidden, weight, sources, targets, log_sum, entropy = ctx.saved_tensors
+        # A log-probability's gradient pulls its target's logit up, and pushes all logits down by their probabilities.
         pull = log_sum.new_zeros(len(targets)) if grad_log_probs is None else grad_log_probs * ctx.scale
         push = torch.zeros_like(log_sum).index_add_(0, sources, -pull)[:, None]
         grad_hidden = torch.zeros_like(hidden, dtype=torch.float32)

@@ -13,34 +13,34 @@ from torch.utils.checkpoint import checkpoint
 
 
 def lean_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
-    """A replacement for the `forward` of each norm and each gated MLP. Run them inside `saving_recipes`."""
+    """A replacement for the `forward` of each norm and each gated MLP. Run them inside `saving_lean`."""
     for module in model.modules():
         if type(module).__name__.endswith("Norm"):
-            yield module, partial(_with_recipe, module.forward)
+            yield module, partial(_remakeable, module.forward)
         elif all(hasattr(module, part) for part in ("gate_proj", "up_proj", "down_proj", "act_fn")):
             yield module, partial(_gated_mlp, module)
 
 
-def saving_recipes() -> saved_tensors_hooks:
-    """Where autograd would save a tensor that has a recipe, or a view of one, it saves the recipe."""
+def saving_lean() -> saved_tensors_hooks:
+    """Where autograd would save an output of those replacements, or a view of one, it saves how to make it again."""
     return saved_tensors_hooks(_save, lambda restore: restore())
 
 
 def _gated_mlp(mlp: Any, hidden: Tensor) -> Tensor:
-    gated = _with_recipe(lambda gate, up: mlp.act_fn(gate) * up, mlp.gate_proj(hidden), mlp.up_proj(hidden))
+    gated = _remakeable(lambda gate, up: mlp.act_fn(gate) * up, mlp.gate_proj(hidden), mlp.up_proj(hidden))
     return mlp.down_proj(gated)
 
 
-def _with_recipe(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+def _remakeable(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     output = checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
-    output.recipe = partial(function, *inputs)
+    output.remake = partial(function, *inputs)
     return output
 
 
 def _save(tensor: Tensor) -> Callable[[], Tensor]:
-    recipe = getattr(tensor if tensor._base is None else tensor._base, "recipe", None)
-    if recipe is None:
+    remake = getattr(tensor if tensor._base is None else tensor._base, "remake", None)
+    if remake is None:
         kept = tensor.detach()
         return lambda: kept
     view = tensor.size(), tensor.stride(), tensor.storage_offset()
-    return lambda: recipe().as_strided(*view)
+    return lambda: remake().as_strided(*view)

@@ -11,7 +11,7 @@ from transformers import AttentionInterface
 
 from verl_agentic.adapter.packed.batch import PackedBatch
 from verl_agentic.adapter.packed.head import score_tokens
-from verl_agentic.adapter.packed.lean import lean_forwards, saving_recipes
+from verl_agentic.adapter.packed.lean import lean_forwards, saving_lean
 
 TreeAttention = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
@@ -47,7 +47,7 @@ def packed_forward(
     lean = model.training and not model.is_gradient_checkpointing
 
     def forward(tokens: Tensor) -> dict[str, Tensor]:
-        with saving_recipes() if lean else nullcontext():
+        with saving_lean() if lean else nullcontext():
             output = model.model(tokens[None], position_ids=batch.positions[None], use_cache=False, attend=attend)
         hidden = output.last_hidden_state[0].index_select(0, batch.scored)
         return {"values": model.score(hidden)[batch.sources, 0]} if head is None else head(hidden)
@@ -72,7 +72,7 @@ def packed_forward(
 
 
 def _only_at(scored: Tensor, mlp: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
-    """Nothing reads the last layer's output at the other tokens."""
+    """Runs the last layer's MLP at the scored tokens alone, as nothing reads its output at the others."""
     output = mlp(hidden.index_select(1, scored))
     return torch.zeros_like(hidden, dtype=output.dtype).index_copy(1, scored, output)
 

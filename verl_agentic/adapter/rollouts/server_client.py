@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from omegaconf import DictConfig
-
 from verl_agentic.errors import InfrastructureError
 from verl_agentic.rollout.generator import Sample, Sampling
 
@@ -17,8 +15,8 @@ _PAUSE = 0.1
 """Seconds before asking again, as a server that is leaving the pool aborts every request at once."""
 
 
-def prepare_servers(rollout: DictConfig, scoring: bool) -> None:
-    """Makes verl start our subclass of its vLLM server, in this process, and fits verl's copy of the config to it."""
+def use_our_vllm_server() -> None:
+    """Makes the trainer in this process start our subclass of verl's vLLM server."""
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 
     def load() -> type:
@@ -27,8 +25,6 @@ def prepare_servers(rollout: DictConfig, scoring: bool) -> None:
         return VllmReplica
 
     RolloutReplicaRegistry.register("vllm", load)
-    if scoring:
-        rollout.max_model_len = None  # That bounds rows. A scored text may be longer, up to the model's context.
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,11 @@ class ServerGenerator:
         )
 
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
-        if not continuation:
+        if not len(prompt):
+            raise ValueError("The prompt is empty, so nothing predicts the first token.")
+        if not len(continuation):
             return []
-        while True:
+        while True:  # New weights may abort the request.
             parameters = {"max_tokens": 1, "temperature": 0.0, "prompt_logprobs": 0, "detokenize": False}
             output = await self._request([*prompt, *continuation], parameters, route)
             if output.stop_reason not in _ABORTED:

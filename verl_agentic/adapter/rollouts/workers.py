@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ class RolloutWorker:
         return [await runner.prompt_length(task) for task in tasks]
 
     async def grow(self, tasks: dict[int, Task], stored: list[Any]) -> list[Group]:
-        """`stored` holds a reference to the dispatch. In a list, Ray doesn't unpickle it for every call."""
+        """`stored` holds a reference to the dispatch. Were it not in a list, Ray would unpickle it for every call."""
         (reference,) = stored
         if (loading := self._dispatches.get(reference)) is None:
             loading = self._dispatches[reference] = asyncio.ensure_future(reference)
@@ -97,7 +98,7 @@ class RolloutWorker:
 
 
 class RolloutWorkers:
-    """The trainer's handle on them. They are dealt out over the nodes, and tasks over them."""
+    """The trainer's handle on all rollout workers. Nodes get workers in turn, and workers get tasks in turn."""
 
     def __init__(self, settings: Settings, config: DictConfig) -> None:
         _collect_garbage_less_often()
@@ -116,12 +117,12 @@ class RolloutWorkers:
 
     def measure_prompts(self, tasks: Sequence[Task]) -> list[Any]:
         """References to each worker's part of the prompts' lengths, in order. This also starts the tools."""
-        size = -(-len(tasks) // len(self.actors))
+        size = math.ceil(len(tasks) / len(self.actors))
         return [actor.prompt_lengths.remote(tasks[i * size : (i + 1) * size]) for i, actor in enumerate(self.actors)]
 
     def grow(self, generator: Generator, tasks: Sequence[Task], context: Context) -> list[Group]:
         """Waits for these tasks' groups."""
-        if len(self.actors) == 1:  # One call is repeated whole, so it needs no process for its barrier.
+        if len(self.actors) == 1:  # Ray repeats this one call whole, so its barrier may die with the worker.
             stored = [ray.put(Dispatch(context, generator, LocalBarrier(len(tasks))))]
             return _groups([self.actors[0].grow.remote(dict(enumerate(tasks)), stored)])
         tickets, groups = self.start(generator, tasks, context), dict[Ticket, Group]()
