@@ -24,7 +24,8 @@ from verl_agentic.adapter.cluster import connect
 from verl_agentic.adapter.job import Job
 from verl_agentic.learn.collection import Collector
 from verl_agentic.learn.task_order import TaskOrder
-from verl_agentic.recipe.load import load_chat, load_recipe
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.rollout_setup import load_chat
 from verl_agentic.runs.metrics import summarize
 
 TASKS, EPISODES, TURNS = 1024, 16, 16

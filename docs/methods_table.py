@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
 from verl_agentic.recipe.methods import Method, read_method
 from verl_agentic.vectors.file import read_vectors
 

@@ -13,7 +13,8 @@ from benchmarks.learning import capitals, doors, warm_up
 from tests.kit.scripted import ScriptedGenerator
 from tests.kit.tiny import SMOL, tiny_model
 from verl_agentic import Context
-from verl_agentic.recipe.load import load_chat, load_recipe, rollout_options
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.rollout_setup import load_chat, rollout_options
 from verl_agentic.rollout.runner import RolloutRunner
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from verl_agentic import InputError, Need
 from verl_agentic.recipe.composing.compose import compose
-from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.nested import lookup
 

@@ -11,7 +11,7 @@ from tests.kit.scripted import grow_groups
 from verl_agentic import import_file
 from verl_agentic.data import read_tasks
 from verl_agentic.recipe.composing.compose import compose
-from verl_agentic.recipe.composing.layers import BUNDLED
+from verl_agentic.recipe.composing.shelf import BUNDLED
 
 prepare = import_file(BUNDLED / "cluster" / "prepare.py")
 LAUNCH = BUNDLED.parent / "launch"

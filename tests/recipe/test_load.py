@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from verl_agentic.recipe.load import load_recipe, rollout_options
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.rollout_setup import rollout_options
 from verl_agentic.rollout.runner import Phase, RolloutOptions
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
@@ -72,7 +73,7 @@ def test_the_saved_recipe_loads_to_the_same_and_its_derived_keys_follow_override
     assert (recipe.config.critic.enable, recipe.config.critic.model.path) == (True, str(project.folder / "model"))
 
     saved = project.write("../run/recipe.yaml", recipe.to_yaml())
-    again = load_recipe(saved)
+    again = load_recipe(Path(saved).parent)
     assert (again.config, again.parts.settings, again.backend) == (recipe.config, recipe.parts.settings, "cpu")
 
     moved = load_recipe(saved, ["agentic.run_dir=b", "data.train_batch_size=6", "backend=fsdp", "method=grpo"]).config

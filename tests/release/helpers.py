@@ -12,7 +12,8 @@ from tests.kit.scripted import ScriptedGenerator, byte_chat
 from verl_agentic import Context
 from verl_agentic.learn.collection import Collector
 from verl_agentic.learn.task_order import TaskOrder
-from verl_agentic.recipe.load import load_recipe, rollout_options
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.rollout_setup import rollout_options
 from verl_agentic.rollout.runner import RolloutRunner
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.marker import read_marker

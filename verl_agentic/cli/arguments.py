@@ -18,7 +18,7 @@ def add_command(
 
 def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds `recipe` and `overrides`. Options may come before, among or after the overrides."""
-    parser.add_argument("recipe", metavar="RECIPE", help="a YAML file, a bundled recipe's name or a method's name")
+    parser.add_argument("recipe", metavar="RECIPE", help="a YAML file, a bundled recipe, a method or a run folder")
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="such as method=rloo")
     parse = parser.parse_known_args
 

@@ -37,7 +37,8 @@ def add_parser(commands: Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from verl_agentic.evaluation.sft_rows import Exporter
     from verl_agentic.recipe.composing.overrides import is_override
-    from verl_agentic.recipe.load import load_chat, load_recipe
+    from verl_agentic.recipe.load import load_recipe
+    from verl_agentic.recipe.rollout_setup import load_chat
 
     if args.out.suffix != ".parquet":
         raise InputError(f"--out: verl's SFT trainer reads .parquet files, not {args.out}")

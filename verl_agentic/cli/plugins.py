@@ -26,7 +26,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
+    from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
     from verl_agentic.recipe.methods import read_method
 
     registry = Registry()

@@ -12,8 +12,8 @@ from verl_agentic.adapter.launch.sharing import by_shared_workers
 from verl_agentic.adapter.launch.supervisor import launch
 from verl_agentic.comparison.plan import PlannedRun
 from verl_agentic.errors import InputError, TrainingError
-from verl_agentic.recipe.checking.model import tokenizer_file
 from verl_agentic.recipe.claim import claim
+from verl_agentic.recipe.model_files import tokenizer_file
 from verl_agentic.runs.digest import held_out_digest
 from verl_agentic.runs.display import Display
 from verl_agentic.runs.files import check_version, reading, write_atomically

@@ -10,7 +10,8 @@ from rich.progress import Progress
 from verl_agentic.episode import Group, Task
 from verl_agentic.evaluation.policy import Policy
 from verl_agentic.learn.stages import shape_rewards
-from verl_agentic.recipe.load import Recipe, rollout_options
+from verl_agentic.recipe.load import Recipe
+from verl_agentic.recipe.rollout_setup import rollout_options
 from verl_agentic.rollout.barrier import LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.long_prompts import without_long_prompts

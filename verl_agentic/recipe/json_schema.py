@@ -13,7 +13,8 @@ from verl_agentic.plugin.learning_kinds import Shaper
 from verl_agentic.plugin.registry import KINDS, Entry, Registry
 from verl_agentic.recipe.checking.keys import allowed_types, declared_fields, is_free_form
 from verl_agentic.recipe.composing.compose import base_config
-from verl_agentic.recipe.composing.layers import BUNDLED, GROUPS, Shelf
+from verl_agentic.recipe.composing.layers import GROUPS
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
 from verl_agentic.recipe.nested import ABSENT, Nested, is_interpolation
 from verl_agentic.recipe.verl_config import stock_config
 from verl_agentic.settings import PLUGIN_KEYS, EnvironmentSettings, Section, Settings, ValidationSettings, kind_at

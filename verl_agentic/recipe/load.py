@@ -22,8 +22,6 @@ from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.draft import Draft
 from verl_agentic.recipe.overlap import derive_plugins
 from verl_agentic.recipe.saved import saved_yaml
-from verl_agentic.rollout.chat import Chat
-from verl_agentic.rollout.runner import Phase, RolloutOptions
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Recipe:
 
 
 def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> Recipe:
-    """`recipe` is a path, a bundled name or a method's name. Raises InputError for whatever is wrong."""
+    """`recipe` is a file, a bundled name, a method's name or a run folder. Raises InputError for whatever is wrong."""
     registry = Registry()
     draft = compose(str(recipe), overrides, registry.recipe_folders)
     check_verl_keys(draft)
@@ -58,25 +56,8 @@ def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> Recipe:
     check_context(draft)
     check_side_models(draft, parts)
     config = draft.resolved()
-    check_call_syntax(config, parts, load_chat)
+    check_call_syntax(config, parts)
     return Recipe(config, draft.backend, parts, train_tasks, val_tasks)
-
-
-def rollout_options(config: DictConfig) -> RolloutOptions:
-    rollout, data = config.actor_rollout_ref.rollout, config.data
-    held_out = rollout.val_kwargs
-    return RolloutOptions(
-        max_response_tokens=data.max_response_length,
-        max_context_tokens=rollout.max_model_len or data.max_prompt_length + data.max_response_length,
-        training=Phase(rollout.n, float(rollout.temperature), float(rollout.top_p), rollout.top_k),
-        validation=Phase(held_out.n, float(held_out.temperature), float(held_out.top_p), held_out.top_k),
-    )
-
-
-def load_chat(config: DictConfig) -> Chat:
-    model = config.actor_rollout_ref.model
-    path, options = model.tokenizer_path or model.path, config.data.apply_chat_template_kwargs
-    return Chat.load(path, model.custom_chat_template, options, model.trust_remote_code)
 
 
 def _build_parts(draft: Draft, registry: Registry) -> Parts:

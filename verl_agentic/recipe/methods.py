@@ -7,8 +7,8 @@ from typing import Any
 
 from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.registry import KINDS, Registry
-from verl_agentic.recipe.composing.layers import Shelf
 from verl_agentic.recipe.composing.merge import merge
+from verl_agentic.recipe.composing.shelf import Shelf
 from verl_agentic.recipe.nested import as_list
 from verl_agentic.settings import PLUGIN_KEYS, kind_at
 

@@ -19,7 +19,7 @@ from verl_agentic.episode import Group, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.parts import assemble
 from verl_agentic.plugin.base import Context
-from verl_agentic.recipe.load import load_chat, rollout_options
+from verl_agentic.recipe.rollout_setup import load_chat, rollout_options
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.compact import compact
 from verl_agentic.rollout.generator import Generator, Sample, Sampling

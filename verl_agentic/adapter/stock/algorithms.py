@@ -20,7 +20,7 @@ from verl_agentic.parts import build_plugin
 from verl_agentic.plugin.base import Need, Plugin
 from verl_agentic.plugin.learning_kinds import Advantage, Loss
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.composing.layers import BUNDLED, Shelf
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
 
 _ESTIMATOR_KEYS = {"norm_by_std": ["norm_adv_by_std_in_grpo"], "gamma": ["gamma"], "lam": ["lam"]}
 _LOSS_KEYS = {

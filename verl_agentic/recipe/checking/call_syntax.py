@@ -11,13 +11,13 @@ from verl_agentic.errors import InputError
 from verl_agentic.parts import Parts
 from verl_agentic.plugin.tool import ToolSpec
 from verl_agentic.plugin.tool_manager import ToolManager
-from verl_agentic.recipe.checking.model import chat_template, tokenizer_file
-from verl_agentic.rollout.chat import Chat
+from verl_agentic.recipe.model_files import chat_template, tokenizer_file
+from verl_agentic.recipe.rollout_setup import load_chat
 
 _SPECS = {"probe": ToolSpec("probe", "Stands for the tools, which have not started.", {})}
 
 
-def check_call_syntax(config: DictConfig, parts: Parts, load_chat: Callable[[DictConfig], Chat]) -> None:
+def check_call_syntax(config: DictConfig, parts: Parts) -> None:
     """Loading the tokenizer takes seconds, so that happens only if a rough rendering raises a doubt."""
     model = config.actor_rollout_ref.model
     for manager in (env.tool_manager for env in parts.environments.values() if env.tools):

@@ -8,9 +8,10 @@ from verl_agentic.errors import InputError
 from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.parts import Parts
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.checking.model import locate_model, model_file
+from verl_agentic.recipe.checking.model import locate_model
 from verl_agentic.recipe.checking.parameters import given_parameters
 from verl_agentic.recipe.draft import Draft
+from verl_agentic.recipe.model_files import model_file
 from verl_agentic.recipe.verl_config import MODEL
 from verl_agentic.settings import Settings
 from verl_agentic.side_models.model import SideModel

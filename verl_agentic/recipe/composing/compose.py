@@ -7,15 +7,17 @@ from functools import cache
 from pathlib import Path
 
 from verl_agentic.errors import InputError
-from verl_agentic.recipe.composing.layers import BUNDLED, GROUPS, Layer, Shelf, chosen, read_layer
+from verl_agentic.recipe.composing.layers import GROUPS, Layer, read_layer
 from verl_agentic.recipe.composing.merge import delete, merge
 from verl_agentic.recipe.composing.overrides import Override, parse_override
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf, chosen
 from verl_agentic.recipe.composing.stack import Stack
 from verl_agentic.recipe.draft import Draft, Origin
 from verl_agentic.recipe.moved import relocated
 from verl_agentic.recipe.nested import ABSENT, Nested, literal, lookup
 from verl_agentic.recipe.saved import choices_in
 from verl_agentic.recipe.verl_config import stock_config
+from verl_agentic.runs.folder import RunFolder
 from verl_agentic.settings import Settings
 
 
@@ -86,6 +88,8 @@ def _find(recipe: str, shelf: Shelf) -> tuple[Path, bool]:
     if file := shelf.recipe(recipe, Path.cwd()):
         return file, False
     if not (method := shelf.names("method").get(recipe)):
+        if file := shelf.recipe(str(RunFolder(Path(recipe)).recipe), Path.cwd()):
+            return file, False
         raise shelf.no_recipe(recipe, Path.cwd())
     example = str(read_layer(method).example)
     if not (file := shelf.recipe(example, method.parents[1])):

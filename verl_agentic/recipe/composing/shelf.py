@@ -1,0 +1,136 @@
+"""Finding a recipe's YAML files, and following their `defaults` lists."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from verl_agentic.errors import InputError, nearest
+from verl_agentic.recipe.composing.layers import GROUPS, Layer, read_layer
+
+_PACKAGE = Path(__file__).parents[2]
+BUNDLED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+"""In the package of an installed wheel, and beside it in a checkout."""
+
+_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Choose:
+    """A `defaults` entry such as `backend: cpu`."""
+
+    group: str
+    name: str | None
+    depth: int = 0
+    """How far up the line of inheritance it was said."""
+
+
+def chosen(items: Iterable[Layer | Choose], group: str) -> Choose | None:
+    """A recipe's own choice beats one that it inherits, and a later one an earlier."""
+    choices = [item for item in items if isinstance(item, Choose) and item.group == group]
+    return min(reversed(choices), key=lambda choice: choice.depth, default=None)
+
+
+class Shelf:
+    """The folders where recipes, methods and backends are found by name."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.folders = [Path(folder).resolve() for folder in folders]
+
+    def names(self, group: str = "") -> dict[str, Path]:
+        """The recipes, or the choices of a group. The first folder wins."""
+        found: dict[str, Path] = {}
+        for folder in (folder / group for folder in self.folders):
+            for file in sorted(folder.rglob("*.y*ml")):
+                name = file.relative_to(folder).with_suffix("")
+                if group or name.parts[0] not in GROUPS:
+                    found.setdefault(name.as_posix(), file)
+        return found
+
+    def holds(self, file: Path) -> bool:
+        return any(file.is_relative_to(folder) for folder in self.folders)
+
+    def choice(self, group: str, name: str, near: Path) -> Path:
+        """A group's file. A method may also lie in `method/` beside the recipe."""
+        own = _yaml_at(near / group / name) if group == "method" else None
+        if file := own or self.names(group).get(name):
+            return file
+        raise InputError(f"{group}: no {group} is named '{name}'. {nearest(name, self.names(group))}")
+
+    def recipe(self, name: str, near: Path, but: Path | None = None, group: str = "") -> Path | None:
+        """A recipe, or one of a group's files, by its path from `near` or by its name."""
+        own = _yaml_at(near / _expanded(name))
+        places = [own, *(_yaml_at(folder / group / name.lstrip("/")) for folder in self.folders)]
+        return next((file for file in places if file and file != but), None)
+
+    def no_recipe(self, name: str, near: Path) -> InputError:
+        path = near / _expanded(name)
+        beside = [
+            str(Path(name).parent / (file.name if path.suffix else file.stem)) for file in path.parent.glob("*.y*ml")
+        ]
+        known = [*beside, *self.names(), *self.names("method")]
+        return InputError(f"no recipe file, bundled recipe or method is named '{name}'. {nearest(name, known)}")
+
+    def expand(self, file: Path, within: Sequence[Path] = (), group: str = "") -> Iterator[Layer | Choose]:
+        """The file and all that it inherits, in the order that they apply. `group` is the file's own, if any."""
+        if file in within:
+            raise InputError(f"{file}: defaults: it inherits from itself, through {within[-1]}")
+        layer = read_layer(file)
+        _check_backends(layer)
+        for entry in layer.defaults if "_self_" in layer.defaults else [*layer.defaults, "_self_"]:
+            if entry == "_self_":
+                yield layer
+            elif isinstance(entry, dict):
+                yield from (_choose(file, key, name, len(within)) for key, name in entry.items())
+            elif str(entry).lstrip("/") != "ppo_trainer":  # verl's config is under every recipe anyway.
+                yield from self.expand(self._parent(file, str(entry), group), [*within, file], group)
+
+    def _parent(self, file: Path, name: str, group: str) -> Path:
+        """The file that a bare name in `defaults` stands for."""
+        if parent := self.recipe(name, file.parent, but=file, group=group):
+            return parent
+        if group:
+            raise InputError(
+                f"{file}: defaults: no other {group} is named '{name}'. {nearest(name, self.names(group))}"
+            )
+        for other in GROUPS:
+            if name in self.names(other):
+                raise InputError(f"{file}: defaults: '{name}' is a {other}, so write {{{other}: {name}}}")
+        raise InputError(f"{file}: defaults: {self.no_recipe(name, file.parent)}")
+
+    def method(self, name: str, near: Path, within: Sequence[Path] = ()) -> list[Layer]:
+        """A method's file, after those of the methods that it builds on."""
+        file = self.choice("method", name, near)
+        layers: list[Layer] = []
+        for item in self.expand(file, within, "method"):
+            if isinstance(item, Layer):
+                layers.append(item)
+            elif item.group == "method" and item.name:
+                layers += self.method(item.name, near, [*within, file])
+            else:
+                raise InputError(f"{file}: defaults: a method cannot choose the {item.group}")
+        return layers
+
+
+def _check_backends(layer: Layer) -> None:
+    for name in layer.on_backend:
+        if name not in (known := Shelf([BUNDLED]).names("backend")):
+            raise InputError(f"{layer.file}: on_backend: no backend is named '{name}'. {nearest(str(name), known)}")
+
+
+def _choose(file: Path, key: object, name: object, depth: int) -> Choose:
+    group = str(key).removeprefix("override ").strip().lstrip("/")
+    if group not in (*GROUPS, "model_engine"):
+        raise InputError(f"{file}: defaults: no group is named '{group}'. {nearest(group, GROUPS)}")
+    return Choose(group, None if name is None else str(name), depth)
+
+
+def _expanded(name: str) -> str:
+    """Unlike `Path.expanduser` it doesn't fail on `~key`, an override that was typed in the recipe's place."""
+    return os.path.expanduser(name)  # noqa: PTH111
+
+
+def _yaml_at(path: Path) -> Path | None:
+    """The file, whose suffix may be left out."""
+    candidates = [Path(f"{path}{suffix}") for suffix in _SUFFIXES] + [path]
+    return next((file.resolve() for file in candidates if file.is_file()), None)
