@@ -82,7 +82,7 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """Unlike `nested.leaves` it goes into lists, where plugins and their paths are."""
     if isinstance(value, dict) or (isinstance(value, list) and value):
         for name, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(child, f"{key}.{name}" if key else name)
+            yield from _leaves(child, f"{key}.{name}" if key else str(name))
     else:
         yield key, value
 
