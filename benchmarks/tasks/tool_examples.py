@@ -8,7 +8,8 @@ from verl_agentic_methods.environments.reasoning_tasks import make_rows
 
 
 def python_tasks(count: int) -> list[Row]:
-    rng, answers = random.Random(0), {}
+    rng = random.Random(0)
+    answers: dict[str, str] = {}
     while len(answers) < count:
         a, b, n = rng.randint(100, 999), rng.randint(11, 99), rng.randint(3, 9)
         question, answer = rng.choice(

@@ -39,14 +39,14 @@ class Update:
         }
         total = 0.0
         for chosen in self._cut(needed):
-            micro_batch = batch.select(chosen)
+            micro_batch, indices = batch.select(chosen), np.flatnonzero(chosen).tolist()
             arrays = {name: self._pad(array) for name, array in as_in_engine(micro_batch).items()}
             leaves = [arrays[output].requires_grad_() for output in outputs]
             value, _ = self._objective(loss).compute(arrays, [*micro_batch.names, *["a filler"] * self.padding])
             total += value.item()
             by_output = torch.autograd.grad(value, leaves, materialize_grads=True)
             for output, rows in zip(outputs, by_output, strict=True):
-                for index, row in zip(np.flatnonzero(chosen), rows.numpy(), strict=False):  # The fillers come last.
+                for index, row in zip(indices, rows.numpy(), strict=False):  # The fillers come last.
                     gradients[output, index] += row[: len(batch.rows[index].actions)]
         return {"the loss": np.array(total)} | {
             f"the gradient by {output} of {batch.names[index]}, from action token {batch.rows[index].span.start}": value
