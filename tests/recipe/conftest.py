@@ -1,10 +1,9 @@
 import json
-from functools import cache
 
-import omegaconf
 import pytest
 import yaml
 
+from tests.kit.quick_recipes import offline, quick_interpolations  # noqa: F401
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.composing.compose import compose
 from verl_agentic.recipe.load import load_recipe
@@ -113,18 +112,3 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
     return Project(tmp_path / "recipes")
-
-
-parse_once = cache(omegaconf.grammar_parser.parse)
-
-
-@pytest.fixture(autouse=True)
-def quick_interpolations(monkeypatch):
-    """OmegaConf parses verl's interpolations anew at every use, which is half the time of these tests."""
-    monkeypatch.setattr(omegaconf.base, "parse", parse_once)
-    monkeypatch.setattr(omegaconf._utils, "parse", parse_once)
-
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
