@@ -50,7 +50,9 @@ class MiniBatch:
             "turn": [row.turn for row in rows],
             "rollout_logprobs": [row.rollout_logprobs for row in rows],
         }
-        per_row = {name: np.array([row.episode.arrays.get(name, 0) for row in rows], np.float32) for name in row_names}
+        per_row: dict[str, np.ndarray] = {
+            name: np.array([row.episode.arrays.get(name, 0) for row in rows], np.float32) for name in row_names
+        }
         per_row |= {
             "reward": np.array([row.episode.total_reward for row in rows], np.float32),
             "group": group_of_row,
