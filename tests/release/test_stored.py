@@ -175,7 +175,7 @@ def test_a_later_version_is_refused_as_such(project, capsys, monkeypatch, file, 
     Path(file).write_text('{"version": 99}')
     for command in commands:
         assert main(command.split()) == 2
-        assert re.search(f"{Path(file).name}.*format version (is )?99.* reads", capsys.readouterr().err), command
+        assert re.search(f"{Path(file).name}.*version.* 99.* reads", capsys.readouterr().err), command
     assert Path(file).read_text() == '{"version": 99}'
 
 

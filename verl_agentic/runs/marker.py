@@ -13,7 +13,7 @@ from verl_agentic.runs.state import decode_states, encode_states
 
 MARKER = "agentic.json"
 VERSION = 1
-"""It also stands for the layout of the bundled plugins' states, and of `data.pt` beside it."""
+"""It also stands for the layout of the bundled plugins' states."""
 
 
 @dataclass(frozen=True)
