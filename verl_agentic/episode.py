@@ -43,6 +43,7 @@ class StopReason(StrEnum):
 
     @property
     def cut_off(self) -> bool:
+        """Whether the episode ran into a limit on turns or tokens."""
         return self in (StopReason.TURN_LIMIT, StopReason.LENGTH)
 
 
@@ -56,15 +57,16 @@ class Segment:
     logprobs: Sequence[float] = ()
     """The generator's: after temperature, and on the CPU backend before top-p, top-k and bans."""
     entropies: Sequence[float] = ()
-    """-sum(p ln p) over the top k tokens and the sampled one, not renormalised. Empty unless a plugin asks."""
+    """-sum(p ln p) over the top k tokens and the sampled one, not renormalised. See `Plugin.entropy_top_k`."""
     weight_version: int = 0
-    """How many training steps the weights that sampled it had had."""
+    """How many training steps lie behind the weights that sampled it."""
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Arrays whose first axis is its tokens, such as the routes of a mixture of experts. The core only keeps them."""
     images: Sequence[str] = ()
     """The addresses of images that its tokens stand for. They are stored, but a row that has any is refused."""
 
     def head(self, tokens: int) -> Segment:
+        """Its first tokens, with their numbers."""
         if tokens >= len(self.ids):
             return self
         ids, logprobs, entropies = self.ids[:tokens], self.logprobs[:tokens], self.entropies[:tokens]
@@ -90,14 +92,16 @@ class Result:
     status: Literal["ok", "error", "invalid", "timeout"] = "ok"
     """`error`: it ran and failed, like code that raises. `invalid`: it never ran."""
     reward: float = 0.0
+    """It is added to the turn's reward."""
     done: bool = False
     """Ends the episode."""
     state: str | None = None
     """A key for the environment's state after the call."""
     truncated: bool = False
+    """Whether the text was cut, as to the tool manager's `max_result_chars`."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Turn:
     """One action of the model and the observation that answered it."""
 
@@ -120,8 +124,10 @@ class Turn:
     state: str | None = None
     """A key for the environment's state before the action."""
     reward: float = 0.0
+    """The sum of its results' rewards, with whatever an agent or a shaper adds."""
     role: str = "policy"
     signals: dict[str, float] = field(default_factory=dict)
+    """Numbers that plugins have measured, by name."""
     trained_prompt: Segment | None = None
     """What the row that this turn starts is trained after, if not `prompt`: the same without a hint, say.
 
@@ -151,10 +157,12 @@ class Turn:
 
     @property
     def logprobs(self) -> Array:
+        """The generator's, for each sampled token."""
         return np.array([value for segment in self.action for value in segment.logprobs], dtype=np.float64)
 
     @property
     def entropies(self) -> Array:
+        """The generator's, for each sampled token. It is empty unless a plugin asks with `entropy_top_k`."""
         return np.array([value for segment in self.action for value in segment.entropies], dtype=np.float64)
 
 
@@ -167,7 +175,7 @@ class Parent:
     """How many response tokens the two share, observations included."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Episode:
     """One attempt at a task, whole: a fork lists the turns that it inherited too."""
 
@@ -176,7 +184,9 @@ class Episode:
     turns: list[Turn] = field(default_factory=list)
     parent: Parent | None = None
     labels: dict[str, Any] = field(default_factory=dict)
+    """What plugins note about it. A fork inherits them, and the episode file keeps them."""
     stop: StopReason | None = None
+    """None while it can still grow."""
     answer: str | None = None
     """The final answer, which the tool manager reads from the model's own text only."""
     accuracy: float = 0.0
@@ -210,8 +220,11 @@ class Episode:
 
     @property
     def advantages(self) -> Array:
-        """A number per action token, 0 until set. Setting one number gives it to every token."""
-        return self.array("advantages") if "advantages" in self.arrays else np.zeros(self.action_tokens)
+        """A number per action token, 0 until set. Setting one number gives it to every token.
+
+        The array is read-only: to change it, assign a new one.
+        """
+        return self.array("advantages") if "advantages" in self.arrays else np.broadcast_to(0.0, self.action_tokens)
 
     @advantages.setter
     def advantages(self, value: Array | float) -> None:
@@ -219,6 +232,7 @@ class Episode:
 
     @property
     def action_tokens(self) -> int:
+        """How many tokens were sampled."""
         return sum([len(part.ids) for turn in self.turns for part in turn.action if part.kind == "action"])
 
     @property
@@ -264,7 +278,7 @@ class Episode:
     def messages(self) -> list[Message]:
         """The latest conversation, with the model's raw text as its messages' content."""
         messages: list[Message] = []
-        written = ""
+        written = ""  # The model's open message, which inline replies continue.
         for turn in self.turns:
             if turn.context is not None:
                 messages, written = list(turn.context), ""
@@ -283,7 +297,7 @@ class Episode:
             yield self.turns[start:end]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Group:
     """The episodes of one task in one step."""
 

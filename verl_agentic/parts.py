@@ -1,6 +1,5 @@
 """A recipe's plugins, built from its settings."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic.fields import FieldInfo
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
+from verl_agentic.plugin.mistakes import class_mistake, instance_mistake
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool
@@ -67,6 +67,8 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
         plugin = registry.find(kind, choice["name"])
     except InputError as error:
         raise InputError(f"{key}.name: {error}") from None
+    if mistake := class_mistake(plugin):
+        raise InputError(f"{key}: the {kind} '{plugin.name}' {mistake}")
     parameters = {name: value for name, value in choice.items() if name != "name"}
     for name, value in parameters.items():
         if not (field := plugin.model_fields.get(name)):
@@ -77,7 +79,6 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
             if isinstance(value, Mapping) and "name" not in value and isinstance(default, Plugin):
                 value = {"name": default.name, **default.model_dump(exclude_unset=True), **value}
             parameters[name] = build_plugin(registry, inner_kind, value, f"{key}.{name}")
-    _check_methods(plugin, key)
     try:
         built = plugin(**parameters)
     except ValidationError as error:
@@ -87,23 +88,9 @@ def build_plugin(registry: Registry, kind: str, choice: Any, key: str) -> Plugin
     for name, value in parameters.items():
         if isinstance(value, bool) and type(getattr(built, name)) in (int, float):  # pydantic takes true for 1.
             raise InputError(f"{key}.{name}: expected a number, got {str(value).lower()}")
+    if mistake := instance_mistake(built):
+        raise InputError(f"{key}: the {built} {mistake}")
     return built
-
-
-def _check_methods(plugin: type[Plugin], key: str) -> None:
-    """The methods that its kind leaves to it must be there, and take the arguments that they will be given."""
-    blamed = f"{key}: the {plugin.kind} '{plugin.name}'"
-    if unwritten := sorted(plugin.__abstractmethods__):
-        raise InputError(f"{blamed} must define {', '.join(unwritten)}")
-    for base in plugin.__mro__:
-        for name in getattr(base, "__abstractmethods__", ()):
-            expected, own = inspect.getattr_static(base, name), inspect.getattr_static(plugin, name)
-            if inspect.isfunction(expected) and inspect.isfunction(own):
-                arguments = list(inspect.signature(expected).parameters)
-                try:
-                    inspect.signature(own, follow_wrapped=False).bind(*arguments)
-                except TypeError:
-                    raise InputError(f"{blamed} must define {name}({', '.join(arguments)})") from None
 
 
 def wrapped_kind(field: FieldInfo) -> str | None:

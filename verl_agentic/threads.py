@@ -30,6 +30,16 @@ async def call_in_thread(function: Callable[..., Any], /, *args: Any, interrupt:
     return await value if inspect.isawaitable(value) else value
 
 
+def async_mismatch(name: str, own: Callable[..., Any], expected: Callable[..., Any]) -> str | None:
+    """Says how to mend a user's method that lacks the `async` of the one that it overrides, or has one too many."""
+    is_async = inspect.iscoroutinefunction(own) or inspect.iscoroutinefunction(inspect.unwrap(own))
+    if inspect.iscoroutinefunction(expected):
+        return None if is_async else f"must define `{name}` with `async def`"
+    if inspect.iscoroutinefunction(own):
+        return f"must define `{name}` without `async`. It can call async code with `run_sync`"
+    return None
+
+
 class _Interrupted(BaseException):
     pass
 

@@ -93,6 +93,58 @@ class StoresASet(Selector):
         state["seen"] = {group.task.id for group in groups}
 
 
+class WritesToTheSnapshot(Shaper):
+    name = "broken"
+
+    def shape(self, groups, context):
+        context.state(self)["steps"] = 1
+
+
+class ChangesAListInTheSnapshot(Shaper):
+    name = "broken"
+
+    def shape(self, groups, context):
+        context.state(self).get("steps", []).append(context.step)
+
+    def after_step(self, state, groups, context):
+        state.setdefault("steps", [])
+
+
+class ReturnsRewards(Shaper):
+    name = "broken"
+
+    def shape(self, groups, context):
+        return [1.0 for group in groups for _ in group.episodes]
+
+
+class ReturnsAdvantages(Advantage):
+    name = "broken"
+
+    def assign(self, groups, context):
+        return [1.0 for group in groups for _ in group.episodes]
+
+
+class MisspellsAField(Advantage):
+    name = "broken"
+
+    def assign(self, groups, context):
+        groups[0].episodes[0].advantage = 1.0
+
+
+class WritesIntoUnsetAdvantages(Advantage):
+    name = "broken"
+
+    def assign(self, groups, context):
+        groups[0].episodes[0].advantages[-1] = 1.0
+
+
+class ForgetsToAggregate(Loss):
+    name = "broken"
+
+    def compute(self, batch):
+        return -batch.logprobs * batch.advantages
+
+
 class AveragesItsMicroBatch(Loss):
     name = "broken"
 
@@ -129,6 +181,13 @@ class PreparesWithoutAsking(ClaimsToScale):
         (FavoursTheFirst, "order", "with the episodes reversed"),
         (RemembersOutsideState, "state", "when step 2 resumes"),
         (StoresASet, "state", "cannot be saved"),
+        (WritesToTheSnapshot, "ties", "read-only. Change `state` in `after_step`"),
+        (ChangesAListInTheSnapshot, "state", "changed something inside"),
+        (ReturnsRewards, "ties", "`reward` in place"),
+        (ReturnsAdvantages, "ties", "`advantages` in place"),
+        (MisspellsAField, "ties", "no attribute 'advantage'"),
+        (WritesIntoUnsetAdvantages, "ties", "read-only"),
+        (ForgetsToAggregate, "ties", "a tensor of one number"),
         (AveragesItsMicroBatch, "micro_batches", "in 2 micro-batches"),
         (DividesByWidth, "padding", "with more padding"),
         (ClaimsToScale, "idle_rows", "scales_with_advantage"),

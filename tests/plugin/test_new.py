@@ -35,8 +35,12 @@ def test_a_new_package_installs_and_passes_its_own_test(tmp_path, monkeypatch):
     """The kinds' packages differ in one module only."""
     monkeypatch.chdir(tmp_path)
     assert main(["new", "advantage", "my-credit"]) == 0
+    method = "verl_agentic_my_credit/recipes/method/mine.yaml"
+    (tmp_path / "my-credit" / method).parent.mkdir(parents=True)
+    (tmp_path / "my-credit" / method).write_text("agentic: {advantage: my-credit}")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "--target", "site", "./my-credit"], check=True)
+    assert (tmp_path / "site" / method).is_file()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     assert "1 passed" in subprocess.check_output([sys.executable, "-m", "pytest", "my-credit"], text=True)
     listed = subprocess.check_output([sys.executable, "-m", "verl_agentic", "plugins", "my-credit"], text=True)

@@ -36,6 +36,7 @@ class Echo(Tool):
 class Game(Tool):
     name = "game"
     is_environment = True
+    async def setup(self): return []
     async def open(self, task, seed): return ToolSession()
 
 class Roots(Strategy):

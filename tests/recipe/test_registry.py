@@ -13,6 +13,7 @@ from verl_agentic import Tool, hookimpl
 
 class Mine(Tool):
     name = {name!r}
+    def run(self, text): return text
 
 @hookimpl
 def register_plugins(register):
@@ -64,6 +65,16 @@ def test_a_broken_package_is_a_warning_until_a_recipe_needs_it(project, install,
 
 
 @pytest.mark.parametrize(
+    ("source", "cause"),
+    [(HOOKS.replace("@hookimpl", ""), "marked @hookimpl"), (HOOKS, "theirs is missing")],
+    ids=["unmarked hooks", "no recipe folder"],
+)
+def test_a_package_that_offers_less_than_it_means_to_is_named(install, source, cause):
+    install("first", source.format(name="theirs"))
+    assert cause in Registry().broken["first"]
+
+
+@pytest.mark.parametrize(
     ("kind", "name", "hint"),
     [
         ("advantage", "GRPO", "Did you mean 'grpo'"),
@@ -90,6 +101,7 @@ def test_loading_a_file_twice_is_harmless(project):
         ("import sys\nsys.exit(0)", "at line 2: SystemExit"),
         ("from verl_agentic import Plugin\nclass A(Plugin):\n    name = 'one'", "derive from a kind"),
         ("from verl_agentic import Verifier\nclass A(Verifier):\n    name = 'one'", "must define verify"),
+        ("from verl_agentic import Verifier\nclass Unnamed(Verifier): ...", "Unnamed cannot be chosen, as it has no"),
     ],
 )
 def test_mistakes_in_a_plugin_file(project, source, message):

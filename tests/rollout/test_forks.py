@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
 from tests.kit.mocks import ANSWER, Growing, Notebook, World
 from tests.kit.reading import masked_text, response, row_ids, texts
@@ -160,3 +161,39 @@ def test_a_fork_in_a_later_row_samples_from_that_rows_context():
         [("ab", "worker")],
         [("ce", "worker")],
     ]
+
+
+def test_a_fork_of_whole_turns_has_no_turn_that_is_cut_off():
+    async def strategy(tree):
+        root = await tree.start().finish()
+        fresh = [tree.start(), root.fork(turns=1), root.fork(tokens=2)]
+        assert [live.turn_cut_off for live in [root, *fresh]] == [True, False, False, False]
+        return [root]
+
+    grow(strategy, in_order("<note>a</note>", "x" * 30), max_turn_tokens=20)
+
+
+class WritesFirst(Agent):
+    name = "writes_first"
+
+    texts: list[str] = Field(["abcd", "abcd"])
+
+    async def step(self, live):
+        if not live.episode.turns:
+            await live.write(self.texts.pop(), trained=True)
+        else:
+            await live.generate([{"role": "user", "content": "Next."}])
+            live.end()
+
+
+@pytest.mark.parametrize("tokens", [2, 5])
+def test_a_fork_in_a_written_turn_has_that_turn_once(tokens):
+    _, child = grow(forking_at(tokens=tokens), in_order("x", "y"), agent=WritesFirst()).episodes
+    assert [turn.text for turn in child.turns] == ["abcd", "y"]
+    written = [token for segment in child.turns[0].action for token in segment.ids]
+    assert byte_chat().decode(written) == "abcd<|im_end|>"
+
+
+def test_a_fork_in_a_written_turn_cannot_have_other_text():
+    with pytest.raises(TrainingError, match="agent 'writes_first' cannot write other text"):
+        grow(forking_at(tokens=2), in_order("x"), agent=WritesFirst(texts=["other", "abcd"]))

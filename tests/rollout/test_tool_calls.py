@@ -11,7 +11,7 @@ from tests.kit.mocks import ADD, ANSWER, Notebook, Scoring, World, adder, hermes
 from tests.kit.reading import masked_text, response, statuses, texts
 from tests.kit.scripted import TASK, grow_groups, in_order, play
 from tests.kit.templates import real_chat
-from verl_agentic import CallError, InputError, StopReason, Task, TypedFunction
+from verl_agentic import Agent, Call, CallError, InputError, StopReason, Task, TypedFunction
 
 
 def play_hermes(*turns, manager=(), **keys):
@@ -219,3 +219,23 @@ def test_a_task_that_a_tool_cannot_serve_stops_the_run():
 
     with pytest.raises(InputError, match="cannot serve task t: it has no game"):
         play(in_order(), tools=[Choosy()])
+
+
+@pytest.mark.parametrize("forking", ["copy", "stateless"])
+def test_handlers_that_run_at_once_share_one_session(forking):
+    class SlowToOpen(Notebook):
+        async def open(self, task, seed):
+            await asyncio.sleep(0)
+            return await super().open(task, seed)
+
+    class Relaying(Agent):
+        name = "relaying"
+
+        async def step(self, live):
+            await live.generate()
+            await live.call_tools([Call("note", {"text": text}) for text in "ab"], handler=live.run_tool)
+            live.end()
+
+    notebook = SlowToOpen(forking=forking)
+    assert texts(play(in_order("Go."), tools=[notebook], agent=Relaying())) == ["a", "ab"]
+    assert [session.closed for session in notebook.sessions] == [1]

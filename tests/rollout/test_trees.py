@@ -236,3 +236,41 @@ def test_a_tree_gives_plugins_the_policys_tokens_and_limits():
     before, after = tree.reply_frame(first)
     assert before + first.reply[0]["content"] + after == tree.decode(first.observation.ids)
     assert tree.reply_frame(last) == []
+
+
+def test_validation_measures_the_signals_that_a_needed_signal_needs():
+    class Doubled(Signal):
+        name = "doubled"
+
+        def needs(self):
+            return {"mark"}
+
+        def gives(self):
+            return {"doubled"}
+
+        async def measure(self, episode, tree):
+            episode.turns[0].signals["doubled"] = 2 * episode.turns[0].signals["mark"]
+
+    class ReadsDoubled(Scoring):
+        def needs(self):
+            return {"doubled"}
+
+    keys = {"signals": [Mark(), Doubled()], "rewards": [ReadsDoubled(function=lambda episode: 1)]}
+    episode = play(in_order(ANSWER), context=Context(validating=True), **keys)
+    assert episode.turns[0].signals.keys() == {"mark", "doubled"}
+
+
+def test_one_stop_string_is_not_taken_for_its_characters():
+    class Stopping(Agent):
+        name = "stopping"
+
+        async def step(self, live):
+            await live.generate(stop="END")
+            live.end()
+
+    assert play(in_order("No END, no"), agent=Stopping()).turns[0].text == "No END"
+
+
+@pytest.mark.parametrize(("content", "expected"), [("\nGo.", "\nGo.\n\nMore."), ("", "More.")])
+def test_adding_to_a_message_keeps_its_text(content, expected):
+    assert add_to_message([{"role": "user", "content": content}], "user", "More.")[0]["content"] == expected

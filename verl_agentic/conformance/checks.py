@@ -16,6 +16,7 @@ from verl_agentic.errors import InputError, nearest
 from verl_agentic.learn.loss_batch import Aggregation
 from verl_agentic.plugin.base import Plugin, State
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
+from verl_agentic.plugin.mistakes import class_mistake, instance_mistake
 from verl_agentic.plugin.registry import KINDS
 from verl_agentic.plugin.rollout_kinds import Strategy
 from verl_agentic.plugin.tool import Tool
@@ -63,6 +64,11 @@ def _require_instance(plugin: object) -> None:
         raise InputError(f"pass an instance of the plugin, as in {plugin.__name__}(), and not its class")
     if getattr(plugin, "kind", None) not in KINDS or not isinstance(plugin, Plugin):
         raise InputError(f"{plugin!r} is not a plugin of any kind, such as Tool or Verifier")
+    if not hasattr(plugin, "name"):
+        raise InputError(f"the class {type(plugin).__name__} has no `name`")
+    for part in plugin.walk():
+        if mistake := class_mistake(type(part)) or instance_mistake(part):
+            raise InputError(f"the {part} {mistake}")
 
 
 def _run_check(name: str, plugin: Plugin, after: Sequence[Plugin]) -> None:

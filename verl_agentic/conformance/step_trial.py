@@ -1,7 +1,8 @@
 """Runs a plugin through a step's stages, and writes down what came of them."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -12,10 +13,12 @@ import numpy as np
 from verl_agentic.conformance.gradients import Update
 from verl_agentic.conformance.samples import Samples
 from verl_agentic.episode import Group
+from verl_agentic.errors import TrainingError
 from verl_agentic.learn.formulas import standardize
 from verl_agentic.learn.stages import apply_shapers, assign_advantages, check_numbers
 from verl_agentic.plugin.base import Context, Plugin, State
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
+from verl_agentic.runs.state import encode_states
 
 Numbers = dict[str, np.ndarray]
 """A step's results. A key describes its value in words, for the message of a failed check."""
@@ -43,6 +46,7 @@ class StepTrial:
     def step(self, groups: list[Group], states: dict[str, State], step: int, update: Update | None = None) -> Numbers:
         """Runs a step, and changes `states` as the trainer would."""
         context = Context(step, STEPS, states=deepcopy(states))
+        snapshot = _saved(context.states)
         numbers = self._picks(groups, context)
         trained = self._to_train(groups, context)
         if isinstance(self.plugin, Loss):
@@ -51,6 +55,8 @@ class StepTrial:
             numbers |= (update or Update()).run(self.plugin, trained)
         for plugin in self.plugins:
             plugin.after_step(states.setdefault(plugin.name, {}), groups, context)
+        if _saved(context.states) != snapshot:
+            raise TrainingError("it changed something inside `context.state(self)`. Change `state` in `after_step`")
         return numbers | _episode_numbers(trained)
 
     def _of_kind(self, base: Any) -> list[Any]:
@@ -89,6 +95,10 @@ class _Standardized(Advantage):
             values = standardize([episode.total_reward for episode in group.counted])
             for episode, value in zip(group.counted, values, strict=True):
                 episode.advantages = value
+
+
+def _saved(states: Mapping[str, State]) -> str:
+    return json.dumps(encode_states(states))
 
 
 def _episode_numbers(groups: Sequence[Group]) -> Numbers:

@@ -48,6 +48,8 @@ class Objective:
             own = {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
             batch = self.view({**arrays, **own})
             loss = term.compute(batch)
+            if getattr(loss, "shape", None) not in ((), (1,)):
+                raise TrainingError(f"the {term} must return a tensor of one number, as `batch.aggregate` does")
             _check_finite(loss, arrays, term, names)
             total = total + term.weight * loss
             metrics |= reported_metrics(batch) | {f"loss/{term.name}": loss.detach()}

@@ -1,6 +1,6 @@
 """The trainer's stages over groups: shapers, advantages and state. Each plugin's output is checked as it comes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +42,7 @@ def apply_shapers(shapers: Sequence[Shaper], groups: Sequence[Group], context: C
     episodes = [episode for group in groups for episode in group.episodes]
     for shaper in shapers:
         before = [episode.total_reward for episode in episodes]
-        shaper.shape(groups, context)
+        _run_in_place(shaper.shape, groups, context, shaper, "reward")
         check_numbers(groups, shaper)
         for episode, reward in zip(episodes, before, strict=True):
             episode.reward_parts[shaper.name] = episode.total_reward - reward
@@ -57,8 +57,16 @@ def shape_rewards(parts: Parts, groups: Sequence[Group], context: Context) -> No
 
 def assign_advantages(advantages: Sequence[Advantage], groups: Sequence[Group], context: Context) -> None:
     for advantage in advantages:
-        advantage.assign(groups, context)
+        _run_in_place(advantage.assign, groups, context, advantage, "advantages")
         check_numbers(groups, advantage)
+
+
+def _run_in_place(
+    hook: Callable[..., object], groups: Sequence[Group], context: Context, plugin: Plugin, field: str
+) -> None:
+    """Numbers that a hook returns would be lost, and the run would learn nothing from them without a word."""
+    if hook(groups, context) is not None:
+        raise TrainingError(f"the {plugin} returned a value. It must set each episode's `{field}` in place")
 
 
 def updated_states(parts: Parts, groups: Sequence[Group], context: Context) -> dict[str, State]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
 
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from verl_agentic.side_models.model import SideModel
 
 State = dict[str, Any]
-"""What a method remembers between steps: JSON values, tasks and episodes. Keys starting `_` stay in the trainer."""
+"""What a method remembers between steps: numbers, text, lists, tuples, dicts, tasks and episodes.
+
+Keys that start with `_` stay in the trainer, and are not sent to the rollout workers.
+"""
 
 
 class Need(StrEnum):
@@ -52,6 +55,26 @@ def _cannot_probe(plugin: Plugin, state: State, tasks: Sequence[Task]) -> list[G
     raise TrainingError(f"the {plugin} can probe only in `after_step` and `after_validation`, in the trainer")
 
 
+class _ReadOnlyState(Mapping[str, Any]):
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __getitem__(self, key: str) -> Any:
+        return self._state[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return repr(self._state)
+
+    def __setitem__(self, key: str, value: Any) -> NoReturn:
+        raise TypeError("`context.state(self)` is read-only. Change `state` in `after_step` or `after_validation`")
+
+
 @dataclass(frozen=True)
 class Context:
     """Where the run stands."""
@@ -62,6 +85,7 @@ class Context:
     seed: int = 0
     validating: bool = False
     states: Mapping[str, State] = field(default_factory=dict)
+    """Every plugin's state, by its name. A plugin reads its own with `state`."""
     metrics: dict[str, float] = field(default_factory=dict)
     """What a plugin puts here in the trainer is logged with the step."""
     probing: bool = False
@@ -69,14 +93,14 @@ class Context:
     probe: Callable[[Plugin, State, Sequence[Task]], list[Group]] = _cannot_probe
     """Rolls tasks out as validation does, but with the guides and this state for the plugin. Nothing is trained."""
     training_tasks: Sequence[Task] = ()
-    """They are there in `pick`, `after_step` and `after_validation` only."""
+    """All tasks of the training files. It is empty except in `pick`, `after_step` and `after_validation`."""
 
     def state(self, plugin: Plugin) -> Mapping[str, Any]:
         """A read-only snapshot of the state that all plugins with this one's name share."""
-        return MappingProxyType(self.states.get(plugin.name, {}))
+        return _ReadOnlyState(self.states.get(plugin.name, {}))
 
     def rng(self, *keys: object) -> random.Random:
-        """Random numbers that depend only on the run's seed, the step and the keys."""
+        """Random numbers that depend only on the run's seed, the step and the keys, which are numbers or text."""
         return random.Random(derive_seed(self.seed, self.step, self.validating, *keys))
 
 
@@ -95,7 +119,7 @@ class Setup:
     """Whether the run has held-out tasks and a positive `trainer.test_freq`."""
 
     def require_groups(self) -> None:
-        """For a plugin that compares the episodes of a task."""
+        """Refuses groups of one, for a plugin that compares the episodes of a task."""
         if self.group_size < 2:
             raise ValueError("it compares the episodes of a task, so actor_rollout_ref.rollout.n must be at least 2")
 
@@ -107,12 +131,25 @@ class Plugin(BaseModel):
 
     kind: ClassVar[str]
     name: ClassVar[str]
+    """What a recipe chooses it by. A class without a name of its own is only a base for others."""
     paper: ClassVar[str | None] = None
     evidence: ClassVar[Literal["code", "paper", "abstract"] | None] = None
     """What it was written from: the authors' code, the paper, or the abstract alone.
 
     A subclass in another package is listed without this and `paper`, unless it sets them.
     """
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """An annotation makes a parameter, which would hide the `name`, flag or method that the core reads."""
+        for base in cls.__mro__[1:]:
+            if not base.__module__.startswith("verl_agentic.plugin."):
+                continue
+            for name in cls.model_fields:
+                if name in vars(base)["__class_vars__"]:
+                    raise TypeError(f"`{name}` of {cls.__name__} cannot be a parameter. Set it without an annotation")
+                if inspect.isfunction(vars(base).get(name)):
+                    raise TypeError(f"the parameter `{name}` of {cls.__name__} hides {base.__name__}.{name}. Rename it")
 
     def needs(self) -> set[str]:
         """`Need` members, and names that another plugin gives."""
@@ -123,24 +160,25 @@ class Plugin(BaseModel):
         return set()
 
     def teachers(self) -> Sequence[SideModel]:
-        """Those of its side models that it gives the policy's token ids, and that must so have the same tokens."""
+        """The side models that it hands the policy's token ids. Each is checked to have the policy's vocabulary."""
         return ()
 
     def entropy_top_k(self) -> int:
-        """Above 0, asks the generator for each token's entropy over so many tokens."""
+        """Above 0, asks the generator for each sampled token's entropy, over this many of the likeliest tokens."""
         return 0
 
     def check(self, setup: Setup) -> None:
         """Raises ValueError, with the reason, if it cannot work in this run.
 
-        A plugin that wraps others checks them too, with the share of the group that it leaves them.
+        By default it checks the plugins that it wraps. A wrapper that overrides it must check them itself, with the
+        share of the group that it leaves them.
         """
         for _, value in self:
             if isinstance(value, Plugin):
                 value.check(setup)
 
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
-        """Changes `state` in place. It runs in the trainer, the only writer."""
+        """Changes `state` in place, given the step's groups. It runs in the trainer, the state's only writer."""
 
     def after_validation(self, state: State, groups: Sequence[Group], context: Context) -> None:
         """The same, with the held-out groups."""

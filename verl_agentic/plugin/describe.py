@@ -59,6 +59,8 @@ def _type_name(annotation: Any) -> str:
         return " | ".join(map(repr, arguments))
     if origin in (Union, UnionType):
         return " | ".join(map(_type_name, arguments))
+    if isinstance(annotation, list):  # The arguments of a Callable.
+        return f"[{', '.join(map(_type_name, annotation))}]"
     if arguments:
         return f"{_type_name(origin)}[{', '.join(map(_type_name, arguments))}]"
     return {type(None): "null", ...: "..."}.get(annotation) or getattr(annotation, "__name__", str(annotation))

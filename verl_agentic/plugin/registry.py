@@ -35,10 +35,14 @@ class Registry:
     def __init__(self, files: Sequence[str | Path] = ()) -> None:
         self.recipe_folders: list[Path] = []
         self.broken: dict[str, str] = {}
+        """Why each module that failed to load did."""
+        self._nameless: list[type[Plugin]] = []
+        """Classes without a `name`: bases for other plugins, or plugins whose author forgot it."""
         self._entries: dict[tuple[str, str], Entry] = {}
         for point in entry_points(group=hooks.GROUP):
             try:
-                self._call_hooks(point.load(), point.dist.name if point.dist else point.name)
+                if not self._call_hooks(point.load(), point.dist.name if point.dist else point.name):
+                    raise TypeError("it has no `register_plugins` or `register_recipes` that is marked @hookimpl")
             except InputError:
                 raise
             except Exception as error:
@@ -51,7 +55,7 @@ class Registry:
         try:
             self._register(str(file), module)
             self._call_hooks(module, str(file))
-        except (TypeError, pluggy.PluginValidationError) as error:
+        except (TypeError, NotADirectoryError, pluggy.PluginValidationError) as error:
             raise InputError(f"{file}: {error}") from None
 
     def __iter__(self) -> Iterator[Entry]:
@@ -69,19 +73,29 @@ class Registry:
         message += f" {hint}" if hint.startswith("Known") else f" {hint} Known: {', '.join(sorted(known))}."
         for module, cause in self.broken.items():
             message += f" It may be in {module}, which failed to import: {cause}."
+        for plugin in self._nameless:
+            if getattr(plugin, "kind", None) == kind and not plugin.__subclasses__():
+                message += f" The class {plugin.__name__} cannot be chosen, as it has no `name`."
         message += f"\nYour own {kind} is a class with this `name`, in a file that the recipe lists in agentic.plugins."
         if self.get(kind, wrapper := _FUNCTION_WRAPPERS.get(kind, "")):
             message += f" For a plain function, write {{name: {wrapper}, path: FILE, function: NAME}}."
         raise InputError(message)
 
-    def _call_hooks(self, implementation: object, package: str) -> None:
+    def _call_hooks(self, implementation: object, package: str) -> bool:
+        """Returns whether it has any."""
         # A manager for each package tells whose plugin is whose, and keeps one's failure from the others.
         manager = pluggy.PluginManager(hooks.GROUP)
         manager.add_hookspecs(hooks)
         manager.register(implementation)
         manager.check_pending()
         manager.hook.register_plugins(register=partial(self._register, package))
-        manager.hook.register_recipes(register=self.recipe_folders.append)
+        manager.hook.register_recipes(register=self._register_recipes)
+        return bool(manager.get_hookcallers(implementation))
+
+    def _register_recipes(self, folder: Path) -> None:
+        if not Path(folder).is_dir():
+            raise NotADirectoryError(f"the recipe folder {folder} is missing. Does the package install its YAML files?")
+        self.recipe_folders.append(Path(folder))
 
     def _register(self, package: str, item: type[Plugin] | ModuleType) -> None:
         if isinstance(item, ModuleType):
@@ -96,8 +110,12 @@ class Registry:
     def _register_module(self, package: str, module: ModuleType) -> None:
         for value in list(vars(module).values()):
             defined_here = isinstance(value, type) and value.__module__ == module.__name__
-            if defined_here and issubclass(value, Plugin) and "name" in vars(value):
+            if not (defined_here and issubclass(value, Plugin)):
+                continue
+            if "name" in vars(value):
                 self._register(package, value)
+            else:
+                self._nameless.append(value)
         for child in pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}."):
             if child.name.rpartition(".")[2].startswith("_"):
                 continue

@@ -52,7 +52,7 @@ def write_package(kind: str, name: str, folder: Path) -> Path:
         text = (TEMPLATE / path).read_text("utf-8")
         return re.sub("|".join(renamed), lambda found: renamed[found[0]], text)
 
-    class_name = re.sub("[_-]", "", f"{name}_{kind}".title())
+    class_name = re.sub("[_-]", "", f"{name.removesuffix(f'_{kind}')}_{kind}".title())
     source = re.sub(r"^class \w+", f"class {class_name}", copied(f"{_MODULE}/{kind}.py"), count=1, flags=re.MULTILINE)
     override = CHOSEN_BY[kind].format(name)
     files = {

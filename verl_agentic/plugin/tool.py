@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from verl_agentic.episode import Call, Result, Task
 from verl_agentic.plugin.base import Plugin
+from verl_agentic.threads import async_mismatch
 
 if TYPE_CHECKING:
     from verl_agentic.plugin.typed_function import TypedFunction
@@ -39,12 +41,22 @@ class ToolSession:
     state: str | None = None
     """A key for an environment's first state."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("call", "copy", "close"):
+            own = vars(cls).get(name)
+            if inspect.isfunction(own) and (mistake := async_mismatch(name, own, getattr(ToolSession, name))):
+                raise TypeError(f"{cls.__name__} {mistake}")
+
     async def call(self, call: Call) -> Result | str:
-        """Raises CallError for the model's mistakes. Any other exception is the infrastructure's failure."""
-        raise NotImplementedError
+        """Runs a call. Its arguments are as the model wrote them, and have not been checked against the schema.
+
+        It raises CallError for the model's mistakes. Any other exception is the infrastructure's failure.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `call`")
 
     async def copy(self) -> ToolSession:
-        """An independent session in the same state, for a tool that forks by `copy`."""
+        """An independent session in the same state, for a tool that forks by `copy`. By default, a deep copy."""
         return copy.deepcopy(self)
 
     async def close(self) -> None:
@@ -56,7 +68,7 @@ class Tool(Plugin):
 
     kind: ClassVar[str] = "tool"
     is_environment: ClassVar[bool] = False
-    """Whether its session opens with the episode, rather than at its first call."""
+    """Whether its session opens with the episode, rather than at its first call. It then needs no verifier."""
 
     timeout: PositiveFloat = 30.0
     """Seconds after which a call gives a timeout observation."""
@@ -76,11 +88,14 @@ class Tool(Plugin):
         return self
 
     def timeout_is_failure(self) -> bool:
-        """Whether only the infrastructure can make a call slow, as with a search server. No model is told of that."""
+        """Whether a timeout fails the episode, rather than being shown to the model.
+
+        That is right where only the infrastructure can make a call slow, as with a search server.
+        """
         return False
 
     def forks(self) -> Literal["stateless", "copy", "replay", "never"]:
-        """How a fork gets its state: it has none, from `ToolSession.copy`, or by repeating the calls."""
+        """How a fork gets its state: there is none, from `ToolSession.copy`, by repeating the calls, or not at all."""
         return "stateless" if type(self).open is Tool.open else "never"
 
     async def setup(self) -> Sequence[ToolSpec]:

@@ -30,6 +30,7 @@ class Chat:
         self._options = dict(options or {})
         specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._special = any_of(specials)
+        # The special token with which the template closes the model's message, such as <|im_end|>.
         closing = self._special.match(self._after_message([], generation_prompt=False).lstrip())
         self._closing = closing[0] if closing else ""
         known = [tokenizer.eos_token_id, self._backend.token_to_id(self._closing), *end_ids]
@@ -37,6 +38,7 @@ class Chat:
         if not self.end_ids:
             raise InputError("the model has no end token: neither its tokenizer nor its chat template names one")
         self._end = self.decode(self.end_ids[:1])
+        # The special tokens that end a message or start the next one.
         between = without_reasoning(self._after_message([_QUESTION]), starts_inside=False)
         self._boundary = any_of([*self._special.findall(between), *(self.decode([end]) for end in self.end_ids)])
         self._encode_head = lru_cache(64)(self._encode)
@@ -51,10 +53,10 @@ class Chat:
         tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=trust_code)
         tokenizer.chat_template = template or tokenizer.chat_template
         try:
-            end_ids = GenerationConfig.from_pretrained(path).eos_token_id or []
+            end_ids = GenerationConfig.from_pretrained(path).eos_token_id
         except OSError:
-            end_ids = []
-        return cls(tokenizer, [end_ids] if isinstance(end_ids, int) else end_ids, options)
+            end_ids = None
+        return cls(tokenizer, [end_ids] if isinstance(end_ids, int) else end_ids or [], options)
 
     @property
     def vocab_size(self) -> int:
@@ -104,7 +106,12 @@ class Chat:
         return (said.rpartition(self._closing)[0] if self._closing else "") or said
 
     def encode_rendered(self, text: str, continues: bool = False) -> list[int]:
-        # After a special token, SentencePiece tokenizers add no space of their own.
+        """Tokens for a template's text, whose special tokens count unless they were defused.
+
+        `continues` says that the text follows other tokens, rather than starting a prompt.
+        """
+        # SentencePiece tokenizers add a space at the start of a text, but not after a special token. So each piece
+        # that continues another is encoded after the end token, which is then dropped.
         first, *rest = text.split(_DEFUSED)
         ids = self._encode(self._end + first)[1:] if continues else self._encode_prompt(first)
         for piece in rest:
@@ -112,10 +119,14 @@ class Chat:
         return ids
 
     def spells(self, ids: Sequence[int], rendered: str) -> bool:
+        """Whether these tokens decode to what `render` gave."""
         return self.decode(ids) == rendered.replace(_DEFUSED, "")
 
     def _encode_prompt(self, text: str) -> list[int]:
-        """Tasks share their first message, which describes the tools. No token spans the special one that closes it."""
+        """Caches the first message, which describes the tools and is the same for all tasks.
+
+        The text can be cut there, as no token spans the special one that closes a message.
+        """
         if not self._closing or (end := text.find(self._closing)) < 0:
             return self._encode(text)
         return self._encode_head(text[: end + len(self._closing)]) + self._encode(text[end:])[1:]
@@ -124,6 +135,7 @@ class Chat:
         return self._backend.encode(text, add_special_tokens=False).ids
 
     def _after_message(self, messages: Sequence[Message], generation_prompt: bool = True) -> str:
+        """The template's text from the end of what the model wrote, through these messages."""
         # A stand-in history costs the same at every turn, and no template can rewrite the real one through it.
         history = [_QUESTION, {"role": "assistant", "content": _PLACEHOLDER}]
         _, found, after = self._apply([*history, *messages], None, generation_prompt).partition(_PLACEHOLDER)
@@ -153,6 +165,7 @@ class Chat:
 
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """A pattern for these literal texts, the longest first. With none, it matches nothing."""
     return re.compile("|".join(map(re.escape, sorted(filter(None, texts), key=len, reverse=True))) or "(?!)")
 
 

@@ -19,21 +19,26 @@ if TYPE_CHECKING:
 
 
 class Hint(Guide):
+    """The guide behind `Tree.hinted`."""
+
     name = "hint"
 
     text: str
     hidden: bool
 
     _plain: dict[str, str] = PrivateAttr(default_factory=dict)
-    """What each hinted message said before. The hint's text alone may also stand in an example or a result."""
+    """What each hinted message said before.
+
+    Whole messages are replaced, because the hint's text alone may also stand in an example or a result.
+    """
 
     async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
         hinted = add_to_message(messages, "user", self.text)
-        self._plain[_request(hinted)] = _request(messages)
+        self._plain[_last_user_text(hinted)] = _last_user_text(messages)
         return hinted
 
     def hide(self, episode: Episode, wordings: Wordings) -> None:
-        """Gives each row that shows the hint a prompt without it to be trained after. Twice is the same as once."""
+        """Gives each row that shows the hint a prompt without it to be trained after. It may be called twice."""
         for turn in episode.turns if self.hidden else ():
             if (prompt := turn.trained_prompt or turn.prompt) is None:
                 continue
@@ -52,5 +57,5 @@ class Hint(Guide):
         return message
 
 
-def _request(messages: Sequence[Message]) -> str:
+def _last_user_text(messages: Sequence[Message]) -> str:
     return next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")

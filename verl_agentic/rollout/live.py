@@ -26,7 +26,7 @@ sampling_for: ContextVar[LiveEpisode] = ContextVar("sampling_for")
 
 
 class LiveEpisode:
-    """Get one from `Tree.start` or `fork`."""
+    """An episode that can still grow. Get one from `Tree.start` or `fork`."""
 
     tree: Tree
     episode: Episode
@@ -42,6 +42,7 @@ class LiveEpisode:
         self._stepping = asyncio.Lock()
         self._opening: list[Message] | None = None
         self._state: str | None = None
+        """The key of the environment's state, for the next turn."""
         self._answered = False
         """Whether it was forked after a final answer, which stands unless it gets a reply."""
         self._given_answer: str | None = None
@@ -59,9 +60,10 @@ class LiveEpisode:
         return self.episode.stop is StopReason.FAILURE
 
     @property
-    def cut_off(self) -> bool:
-        """Whether the last turn ran out of tokens."""
-        return not self._writer.transcript.complete
+    def turn_cut_off(self) -> bool:
+        """Whether the turn that was just played ran out of tokens. It is false again once that turn has a reply."""
+        writer, turns = self._writer, self.episode.turns
+        return not writer.transcript.complete and writer.begun is None and bool(turns) and turns[-1].reply is None
 
     @property
     def specs(self) -> ToolSpecs:
@@ -111,6 +113,7 @@ class LiveEpisode:
         """
         if turns is not None and tokens is not None:
             raise ValueError("give either turns or tokens")
+        # This episode may itself be a fork that has not yet finished the turn that it was forked in.
         own = [*self.episode.turns, self._writer.begun] if self._writer.begun else self.episode.turns
         if self._writer.begun and turns is None and tokens is None:
             tokens = sum(turn.tokens for turn in own)
@@ -143,6 +146,8 @@ class LiveEpisode:
             messages = add_to_message(messages, "user", "\n\n".join(s.opening for s in sessions if s.opening))
             for guide in start.guides:
                 messages = await guide.guide(messages, self.episode, self.tree)
+                if not isinstance(messages, list):
+                    raise TrainingError(f"the {guide} must return a list of messages, not {type(messages).__name__}")
             self._opening = messages
         return list(self._opening)
 
@@ -168,8 +173,8 @@ class LiveEpisode:
         """
         blank = await self._blank_turn(context, role)
         sampling_for.set(self)
-        turn = await self._writer.sample(blank, prefix, stop, max_tokens)
-        if self.cut_off and (cut_off_ends or not turn.action_tokens):
+        turn = await self._writer.sample(blank, prefix, [stop] if isinstance(stop, str) else stop, max_tokens)
+        if self.turn_cut_off and (cut_off_ends or not turn.action_tokens):
             if not turn.action and len(self.episode.turns) > 1:  # Its context left no room for a token.
                 self.episode.turns.pop()
             self.end(StopReason.LENGTH)
@@ -183,14 +188,14 @@ class LiveEpisode:
         It is masked unless `trained`, which makes the episode `replayed`.
         """
         turn = await self._writer.write(await self._blank_turn(context, role), text, trained)
-        if self.cut_off:
+        if self.turn_cut_off:
             self.end(StopReason.LENGTH)
         return turn
 
     async def call_tools(self, calls: Sequence[Call] | None = None, *, handler: CallHandler | None = None) -> bool:
-        """Runs the last turn's calls, or the given ones, and shows the model their results. It is false without any.
+        """Runs the last turn's calls, or the given ones, and shows the model their results.
 
-        `handler` answers the calls to the tools that the agent offered.
+        It returns whether there were any calls. `handler` answers the calls to the tools that the agent offered.
         """
         *earlier, turn = self.episode.turns
         toolbox = self._writer.shown
@@ -212,8 +217,7 @@ class LiveEpisode:
 
     async def run_tool(self, call: Call) -> Result:
         """Runs a call to one of the environment's tools, as a `handler` may need to. The model is shown nothing."""
-        (result,) = await self._sessions.run([call], len(self.episode.turns) - 1)
-        return result
+        return await self._sessions.run_one(call, len(self.episode.turns) - 1)
 
     def reply(self, reply: str | list[Message]) -> None:
         """Answers the last turn, with text inside the model's message or with new messages."""
@@ -224,7 +228,10 @@ class LiveEpisode:
             self.end(StopReason.TURN_LIMIT if last else StopReason.LENGTH)
 
     def return_to(self, turn: Turn) -> None:
-        """Moves the conversation that ends with this turn behind the others, for `reply` and `generate` to extend."""
+        """Goes back to the conversation that ends with this turn, for `reply` and `generate` to extend.
+
+        That conversation's turns move to the end of `episode.turns`.
+        """
         if turn is not self.episode.turns[-1]:
             if self._sessions.keeps_copies:
                 raise ValueError("an agent can only return to an earlier conversation in a run without forks")
@@ -248,6 +255,10 @@ class LiveEpisode:
 
     def end(self, reason: StopReason = StopReason.ANSWER, *, answer: str | None = None) -> None:
         """Ends the episode, unless it has ended. Its answer is the given one, or else is read from its last turn."""
+        if not isinstance(reason, StopReason):
+            raise TypeError("`end` takes a StopReason. Give an answer as `end(answer=...)`")
+        if reason is StopReason.FAILURE:
+            raise ValueError("to fail an episode, raise InfrastructureError with the cause")
         if not self.done:
             self.episode.stop = reason
             self.episode.answer = final_answer(self.episode, self._sessions.toolbox.manager)
@@ -264,13 +275,15 @@ class LiveEpisode:
                 raise TrainingError(f"the {agent} neither played a turn nor ended the episode")
 
     async def _blank_turn(self, context: list[Message] | None, role: str) -> Turn:
-        opening = await self.opening()
-        context = context if context is not None or self.episode.turns else opening
-        usual = self.specs == self._sessions.toolbox.specs
-        offered = None if usual else [spec.as_openai() for spec in self.specs.values()]
+        opening = await self.opening()  # It also opens the environments, which sets `_state`.
+        if context is None and not self.episode.turns:
+            context = opening
+        usual_tools = self.specs == self._sessions.toolbox.specs
+        offered = None if usual_tools else [spec.as_openai() for spec in self.specs.values()]
         return Turn(context=context, state=self._state, role=role, offered_tools=offered)
 
     def _inherit_ending(self, parent: LiveEpisode) -> None:
+        """For a fork that shares all of its parent's turns."""
         stop, self._given_answer = parent.episode.stop, parent._given_answer
         if stop is StopReason.FAILURE:
             self._fail(parent.episode.labels["failure"])

@@ -31,7 +31,7 @@ def with_system_prompt(messages: Sequence[Message], text: str | None, replace: b
     has_own = bool(messages) and messages[0]["role"] == "system"
     if text is None or (has_own and not replace):
         return list(messages)
-    return [{"role": "system", "content": text}, *messages[has_own:]]
+    return [{"role": "system", "content": text}, *(messages[1:] if has_own else messages)]
 
 
 def add_to_message(messages: Sequence[Message], role: str, text: str) -> list[Message]:
@@ -40,7 +40,8 @@ def add_to_message(messages: Sequence[Message], role: str, text: str) -> list[Me
         return list(messages)
     for index in reversed(range(len(messages))):
         if messages[index]["role"] == role:
-            extended = {**messages[index], "content": f"{messages[index]['content']}\n\n{text}".lstrip("\n")}
+            content = messages[index]["content"]
+            extended = {**messages[index], "content": f"{content}\n\n{text}" if content else text}
             return [*messages[:index], extended, *messages[index + 1 :]]
     new = {"role": role, "content": text}
     return [new, *messages] if role == "system" else [*messages, new]

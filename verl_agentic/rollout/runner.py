@@ -1,13 +1,13 @@
 """Grows trees, in a rollout worker or any other process that has a generator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from verl_agentic.episode import Episode, Group, StopReason, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.parts import Environment, Parts
 from verl_agentic.plugin.base import Context, Need
-from verl_agentic.plugin.rollout_kinds import Guide, Signal
+from verl_agentic.plugin.rollout_kinds import Guide, Signal, Strategy
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling
@@ -67,18 +67,16 @@ class RolloutRunner:
         return await together(self.grow(task, index, context, barrier) for index, task in enumerate(tasks))
 
     async def grow(self, task: Task, index: int, context: Context, barrier: Barrier) -> Group:
-        """However it ends, nothing of the tree runs or is open afterwards."""
+        """Grows one task's group. However that ends, nothing of the tree runs or is open afterwards."""
         strategy = self._parts.validation_strategy if context.validating else self._parts.strategy
         scope = Scope()
         try:
             try:
                 trunk = self._trunk(task, index, context, barrier, scope)
                 tree = Tree(trunk, self._guides(context))
-                chosen = list(await strategy.grow(tree, self._phase(context).group_size))
+                chosen = _checked(await strategy.grow(tree, self._phase(context).group_size), strategy)
             finally:
                 await barrier.leave(index)
-            if len(set(chosen)) < len(chosen):
-                raise TrainingError(f"the {strategy} returned an episode twice. To repeat one, fork it.")
             await tree.finish(chosen)
         finally:
             await scope.close()
@@ -129,11 +127,28 @@ class RolloutRunner:
         return () if held_out and not self._parts.settings.validation.guides else self._parts.guides
 
     def _signals(self, environment: Environment, context: Context) -> Sequence[Signal]:
-        """Without shapers, validation measures only what a verifier reads."""
+        """Without shapers, validation measures only what its verifiers and its strategy need."""
         if not context.validating or self._parts.settings.validation.shapers:
             return self._parts.signals
-        needs = {need for verifier in environment.verifiers for need in verifier.needs()}
-        return [signal for signal in self._parts.signals if signal.gives() & needs]
+        readers = [*environment.verifiers, self._parts.validation_strategy]
+        needs = {need for reader in readers for plugin in reader.walk() for need in plugin.needs()}
+        needed: list[Signal] = []
+        for signal in reversed(self._parts.signals):  # A signal may need one that is listed before it.
+            if signal.gives() & needs:
+                needed.insert(0, signal)
+                needs |= signal.needs()
+        return needed
+
+
+def _checked(grown: object, strategy: Strategy) -> list[LiveEpisode]:
+    """What a strategy returned, as a list of distinct live episodes."""
+    chosen = list(grown) if isinstance(grown, Iterable) else None
+    if chosen is None or not all(isinstance(live, LiveEpisode) for live in chosen):
+        got = f"a list of {type(chosen[0]).__name__}" if chosen else type(grown).__name__
+        raise TrainingError(f"the {strategy} must return a list of LiveEpisode from `grow`, not {got}")
+    if len(set(chosen)) < len(chosen):
+        raise TrainingError(f"the {strategy} returned an episode twice. To repeat one, fork it.")
+    return chosen
 
 
 def _episodes_of(chosen: Sequence[LiveEpisode]) -> list[Episode]:

@@ -34,6 +34,7 @@ class Scope:
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Marks the current task as working for the tree, so that `close` cancels it."""
         task = asyncio.current_task()
         if self._closed or task is None:
             raise asyncio.CancelledError("the tree is grown")
@@ -47,6 +48,7 @@ class Scope:
         self._cleanups.append(cleanup)
 
     async def close(self) -> None:
+        """Cancels what still works, and runs the cleanups to their end, even if the caller is cancelled."""
         self._closed = True
         closing = asyncio.create_task(self._close())
         try:

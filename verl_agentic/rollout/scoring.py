@@ -18,18 +18,25 @@ if TYPE_CHECKING:
 
 
 def final_answer(episode: Episode, manager: ToolManager) -> str | None:
-    """The last turn's answer. One in tags also counts in a turn that was cut off or that made calls."""
-    if not episode.turns or (manager.answer_tag is None and episode.stop is not StopReason.ANSWER):
+    """Without an answer tag, it is read from the last turn, and only if the model ended the episode itself.
+
+    An answer in tags also counts in a turn that was cut off, or in an earlier turn that made calls as well.
+    """
+    if not episode.turns:
         return None
     *earlier, last = episode.turns
-    turns = [
-        last,
-        *(turn for turn in reversed(earlier) if manager.answer_tag and turn.calls and turn.role == last.role),
-    ]
-    return next((answer for turn in turns if (answer := manager.answer(turn.speech)) is not None), None)
+    if manager.answer_tag is None:
+        return manager.answer(last.speech) if episode.stop is StopReason.ANSWER else None
+    candidates = [turn for turn in earlier if turn.calls and turn.role == last.role] + [last]
+    for turn in reversed(candidates):
+        if (answer := manager.answer(turn.speech)) is not None:
+            return answer
+    return None
 
 
 async def score_episode(episode: Episode, tree: Tree, trunk: Trunk) -> None:
+    """Sets the episode's reward and accuracy. Signals are measured first, but only once it has ended."""
+
     def check(number: float, source: object) -> None:
         if not math.isfinite(number):
             raise TrainingError(f"the {source} gave {number} to episode {episode.id} of task {tree.task.id}")
@@ -39,12 +46,14 @@ async def score_episode(episode: Episode, tree: Tree, trunk: Trunk) -> None:
             check(result.reward, f"tool '{call.name}'")
         check(turn.reward, tree.agent)
     for signal in trunk.signals if episode.stop is not None else ():
-        await signal.measure(episode, tree)
+        if await signal.measure(episode, tree) is not None:  # type: ignore[func-returns-value]
+            raise TrainingError(f"the {signal} returned a value from `measure`. It must set the turns' `signals`")
         check(sum(value for turn in episode.turns for value in turn.signals.values()), signal)
     parts: dict[str, float] = {}
     reward = 0.0
     for index, verifier in enumerate(trunk.environment.verifiers):
-        check(score := await _verify(verifier, episode, tree.task), verifier)
+        score = await _verify(verifier, episode, tree.task)
+        check(score, verifier)
         parts[f"{verifier.name}_{index}" if verifier.name in parts else verifier.name] = score
         reward += verifier.weight * score
     episode.reward, episode.reward_parts = reward, parts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -37,18 +38,22 @@ class Sessions:
     seed: int
     scope: Scope
     keeps_copies: bool
+    """Whether a tool that forks by `copy` is copied after each turn that called it."""
     enabled: bool
+    """False in an episode that was started without tools."""
     _past: list[_Past] = field(default_factory=list)
     _open: dict[ToolRunner, ToolSession] = field(default_factory=dict)
+    _locks: dict[ToolRunner, asyncio.Lock] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.scope.on_close(self.close)
 
     def fork(self, turns: int) -> Sessions:
         """The state after the episode's first turns."""
-        return replace(self, _past=[past for past in self._past if past.turn < turns], _open={})
+        return replace(self, _past=[past for past in self._past if past.turn < turns], _open={}, _locks={})
 
     async def environments(self) -> list[ToolSession]:
+        """Opens the sessions of the tools that are environments."""
         return [await self._session(runner) for runner in self.toolbox.environments if self.enabled]
 
     async def run(self, calls: Sequence[Call], turn: int) -> list[Result]:
@@ -56,7 +61,8 @@ class Sessions:
         results: dict[int, Result] = {}
         queues: dict[ToolRunner, list[int]] = {}
         for index, call in enumerate(calls):
-            if refusal := self._refusal(call, self.toolbox.specs, len(self._past), admitted=index - len(results)):
+            admitted = index - len(results)  # So far, `results` holds only refusals.
+            if refusal := self._refusal(call, self.toolbox.specs, len(self._past), admitted):
                 results[index] = presentable(Result(f"Error: {refusal}", "invalid"), self.toolbox.manager)
             else:
                 queues.setdefault(self.toolbox.runners[call.name], []).append(index)
@@ -67,6 +73,15 @@ class Sessions:
 
         await together(work(runner, indices) for runner, indices in queues.items())
         return [results[index] for index in range(len(calls))]
+
+    async def run_one(self, call: Call, turn: int) -> Result:
+        """For an agent's handlers, which run at once. They must share a session, and take turns at one with state."""
+        if self.enabled and (runner := self.toolbox.runners.get(call.name)):
+            async with self._locks.setdefault(runner, asyncio.Lock()):
+                if runner.forks != "stateless":
+                    return (await self.run([call], turn))[0]
+                await self._session(runner)
+        return (await self.run([call], turn))[0]
 
     async def run_with(
         self, handler: CallHandler, calls: Sequence[Call], offered: Collection[str], made: int
@@ -91,6 +106,7 @@ class Sessions:
             self._open.pop(runner, None)
 
     def _refusal(self, call: Call, known: Collection[str], made: int, admitted: int) -> str | None:
+        """Why the call may not run, after `made` calls in earlier turns and `admitted` in this one."""
         manager = self.toolbox.manager
         if not self.enabled:
             return "no tool is available. Answer without one."
@@ -110,8 +126,10 @@ class Sessions:
             results = await together(runner.call(session, call) for call in calls)
         else:
             results = []
-            while len(results) < len(calls) and not (results and results[-1].done):
-                results.append(await runner.call(session, calls[len(results)]))
+            for call in calls:
+                results.append(await runner.call(session, call))
+                if results[-1].done:
+                    break
         past = [_Past(turn, runner, call, result) for call, result in zip(calls, results, strict=False)]
         if self.keeps_copies and runner.forks == "copy":
             copy = await runner.copy(session)
@@ -121,6 +139,7 @@ class Sessions:
         return results + [Result("Error: the episode has ended.", "invalid")] * (len(calls) - len(results))
 
     async def _session(self, runner: ToolRunner) -> ToolSession:
+        """The tool's open session. A fork gets one at its first use, from a copy or by replaying its past calls."""
         if runner in self._open:
             return self._open[runner]
         own = [] if runner.forks == "stateless" else [past for past in self._past if past.runner is runner]

@@ -10,7 +10,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from verl_agentic.episode import Call, Result, Task
-from verl_agentic.errors import CallError, InfrastructureError, InputError
+from verl_agentic.errors import CallError, InfrastructureError, InputError, TrainingError
 from verl_agentic.plugin.tool import Tool, ToolSession
 from verl_agentic.plugin.tool_manager import ToolManager
 
@@ -43,14 +43,12 @@ class ToolRunner:
 
     async def open(self, task: Task, seed: int) -> ToolSession:
         try:
-            return await self._attempt(
-                lambda: self._in_time(self.tool.open(task, seed), self._patience), self.tool.retries
-            )
+            return await self._new_session("open", lambda: self.tool.open(task, seed))
         except InputError as error:
             raise InputError(f"the {self.tool} cannot serve task {task.id}: {error}") from None
 
     async def copy(self, session: ToolSession) -> ToolSession:
-        return await self._attempt(lambda: self._in_time(session.copy(), self._patience), self.tool.retries)
+        return await self._new_session("copy", session.copy)
 
     async def close(self, session: ToolSession) -> None:
         try:
@@ -67,6 +65,12 @@ class ToolRunner:
             if result.status == "ok":
                 self._cache[key] = result
         return result
+
+    async def _new_session(self, method: str, make: Callable[[], Awaitable[ToolSession]]) -> ToolSession:
+        session = await self._attempt(lambda: self._in_time(make(), self._patience), self.tool.retries)
+        if not isinstance(session, ToolSession):
+            raise TrainingError(f"the {self.tool} must return a ToolSession from `{method}`, not {session!r:.80}")
+        return session
 
     async def _call(self, session: ToolSession, call: Call) -> Result:
         retries = self.tool.retries if self.forks == "stateless" else 0
@@ -104,6 +108,7 @@ class ToolRunner:
             except InputError:
                 raise
             except (Exception, SystemExit, asyncio.CancelledError) as error:
+                # A tool's own CancelledError is its failure. Ours goes on, whatever the tool has turned it into.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from error
                 if attempt == retries:
@@ -114,4 +119,4 @@ class ToolRunner:
 
 
 class _Overdue(InfrastructureError):
-    pass
+    """Our deadline has passed, as opposed to a TimeoutError of the tool's own."""

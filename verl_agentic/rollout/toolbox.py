@@ -42,7 +42,7 @@ class Toolbox:
         self._describe()
 
     def showing(self, specs: ToolSpecs, chat: Chat) -> "Toolbox":
-        """One that tells the model of these tools instead."""
+        """A copy that tells the model of these tools instead, for an agent that offers its own."""
         other = copy.copy(self)
         other.specs = dict(specs)
         if specs and self.manager.uses_template and not self._template_checked:
@@ -67,11 +67,14 @@ class Toolbox:
     async def _start(self, tool: Tool) -> Sequence[ToolSpec]:
         self._started.append(tool)
         try:
-            return await tool.setup()
+            specs = await tool.setup()
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"the {tool} could not start: {type(error).__name__}: {error}") from error
+        if not isinstance(specs, Sequence) or not all(isinstance(spec, ToolSpec) for spec in specs):
+            raise InputError(f"the {tool} must return a list of ToolSpec from `setup`, not {specs!r:.80}")
+        return specs
 
     def _describe(self) -> None:
         self.schemas = [spec.as_openai() for spec in self.specs.values() if self.manager.uses_template]
@@ -88,6 +91,7 @@ class Toolbox:
             raise InputError(f"agentic.tool_manager: {error}") from None
 
     def _check_template(self, chat: Chat) -> None:
+        """The chat template must show the model both the tools and their results."""
         messages = [{"role": "user", "content": "?"}]
         if chat.render(messages, [spec.as_openai() for spec in self.specs.values()]) == chat.render(messages):
             raise InputError(NO_TOOL_TEMPLATE)

@@ -36,7 +36,9 @@ class Transcript:
     """Whether the last action has reached an end token or a stop string."""
     _prompt_length: int = 0
     _in_reasoning: bool = False
+    """Whether the template has opened a reasoning block for the current turn."""
     _overshoot: str = ""
+    """What the last action's last token holds after its stop string."""
 
     def resumed(self, turns: Sequence[Turn]) -> Transcript:
         """The transcript of another episode, which has these turns."""
@@ -48,8 +50,7 @@ class Transcript:
             if turn.observation is not None:
                 other._add_observation(turn.observation, turn.reply)
             elif turn is turns[-1] and turn.action:
-                turn.text = ""
-                other._read(turn)
+                other._read_again(turn)
         return other
 
     def stop_at(self, calls: tuple[str, ...], ends_turn: Callable[[str], bool], always: tuple[str, ...]) -> None:
@@ -59,6 +60,7 @@ class Transcript:
 
     @property
     def room(self) -> int:
+        """How many more tokens the row can take."""
         return min(self._prompt_length + self.limits.response, self.limits.context) - len(self.ids)
 
     def begin(self, turn: Turn) -> None:
@@ -72,7 +74,10 @@ class Transcript:
         self._in_reasoning = self._opens_reasoning(prompt)
 
     def stops_for(self, turn: Turn) -> tuple[str, ...]:
-        """A generator looks only at what it samples, so it is given the rest of any that the action has begun."""
+        """The stop strings for a request that continues the turn.
+
+        A generator looks only at what it samples itself, so it also gets the rest of any that the turn has begun.
+        """
         stops = self.stop_strings
         if not turn.text:
             return stops
@@ -80,12 +85,11 @@ class Transcript:
         return (*stops, *rests)
 
     def add_action(self, turn: Turn, segment: Segment) -> None:
-        """Sampled tokens after the one that completes a stop string are dropped, should a generator return any."""
+        """Appends to the turn's action. Sampled tokens after the one that completes a stop string are dropped."""
         turn.action.append(segment)
         if (extra := self._read(turn)) and segment.kind == "action":
             segment = turn.action[-1] = segment.head(max(len(segment.ids) - extra, 1))
-            turn.text = ""
-            self._read(turn)
+            self._read_again(turn)
         self.ids += segment.ids
 
     def add_reply(self, turn: Turn, reply: str | list[Message]) -> bool:
@@ -113,22 +117,28 @@ class Transcript:
     def _opens_reasoning(self, segment: Segment) -> bool:
         return opens_reasoning(self.chat.decode(segment.ids[-10:]))
 
+    def _read_again(self, turn: Turn) -> None:
+        turn.text = ""  # `_read` looks for no stop string in the text that the turn already has.
+        self._read(turn)
+
     def _read(self, turn: Turn) -> int:
         """Decodes the action into the turn, and returns how many whole tokens follow its stop string."""
         ids = [token for segment in turn.action for token in segment.ids]
         closed = self.chat.closes(turn)
         text = self.chat.decode(ids[:-1] if closed else ids)
+        # The text so far may end in half a character, which decodes to U+FFFD until its other bytes come.
         stop = self._stop_position(text, checked=len(turn.text.rstrip("\ufffd")))
         turn.text, self._overshoot = (text, "") if stop is None else (text[:stop], text[stop:])
         turn.speech = without_reasoning(turn.text, self._in_reasoning)
         self.complete = closed or stop is not None
         if stop is None or not (closed or self._overshoot):
             return 0
+        # The fewest tokens that spell the text up to the stop string.
         needed = bisect_left(range(len(ids)), True, key=lambda n: self.chat.decode(ids[:n]).startswith(turn.text))
         return len(ids) - needed
 
     def _stop_position(self, text: str, checked: int) -> int | None:
-        """Where the first stop string that ends the turn ends. None does in reasoning, or in the part `checked`."""
+        """The end of the first stop string that counts. Those in reasoning don't, nor those that end by `checked`."""
         for position, end in spoken_spans(text, self._in_reasoning) if self.stop_strings else ():
             while found := _pattern(self.stop_strings).search(text, position, end):
                 if found.end() > checked:

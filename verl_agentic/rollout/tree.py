@@ -22,14 +22,14 @@ from verl_agentic.rollout.wordings import Wording
 
 
 class Tree:
-    """The core makes one for each task of a step."""
+    """A task's tree while it grows. The core makes one for each task of a step."""
 
     task: Task
     index: int
     """The task's place among those dispatched together."""
     context: Context
     seed: int
-    """Depends on the run's seed, the step and the task, never on the worker. Validation's has no step."""
+    """Depends on the run's seed, the step, the task and `index`, never on the worker. Validation's ignores the step."""
     rng: random.Random
     """Random numbers from `seed`."""
     agent: Agent
@@ -71,6 +71,8 @@ class Tree:
         `prompt` replaces the task's messages, and `system_prompt` its system message. `prefix` is forced as the start
         of the response, and is not trained. Without `tools`, the prompt describes none and a call runs nothing.
         """
+        if isinstance(prompt, str):
+            raise TypeError("`prompt` is a list of messages, such as [{'role': 'user', 'content': TEXT}]")
         trunk, toolbox = self._trunk, self._trunk.toolbox
         episode = Episode(str(trunk.roots), labels={**self._labels, **(labels or {})})
         trunk.roots += 1
@@ -100,6 +102,9 @@ class Tree:
                     guide.hide(live.episode, self._trunk.wordings)
 
         chosen = list(episodes)
+        for live in chosen:
+            if not isinstance(live, LiveEpisode):
+                raise TypeError(f"expected what `tree.start` or `fork` returns, not a {type(live).__name__}")
         await together(map(complete, dict.fromkeys(chosen)))
         return chosen
 
@@ -115,10 +120,10 @@ class Tree:
 
     # The policy's tokens.
 
-    async def logprobs(self, context: Sequence[int], continuation: Sequence[int]) -> list[float]:
-        """The policy's log-probability of each token of `continuation`. Declare `Need.SCORING` to use it."""
+    async def logprobs(self, context_ids: Sequence[int], continuation_ids: Sequence[int]) -> list[float]:
+        """The policy's log-probability of each token of the continuation. Declare `Need.SCORING` to use it."""
         with self._trunk.scope.working():
-            return await self._trunk.generator.score(context, continuation, str(self.seed))
+            return await self._trunk.generator.score(context_ids, continuation_ids, str(self.seed))
 
     @property
     def vocab_size(self) -> int:

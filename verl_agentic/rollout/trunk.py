@@ -44,7 +44,9 @@ class Trunk:
     episodes: list[LiveEpisode] = field(default_factory=list)
     generated_tokens: int = 0
     roots: int = 0
+    """How many episodes have been started, which numbers them."""
     exchanges: int = 0
+    """How many times `Tree.exchange` has been called, which pairs each call with the other tasks'."""
 
     @cached_property
     def seed(self) -> int:

@@ -41,28 +41,37 @@ class TurnWriter:
         return replace(self, episode=episode, transcript=transcript, begun=begun, _left_rows={})
 
     async def sample(self, blank: Turn, prefix: str, stop: Sequence[str], max_tokens: int | None) -> Turn:
-        """A turn that was begun takes the place of `blank`."""
+        """Samples the next turn. In a fork that was made inside a turn, that turn goes on in place of `blank`."""
         transcript = self.transcript
         transcript.stop_at(self.shown.stop_strings, self.shown.ends_turn, tuple(stop))
-        turn, self.begun = self.begun or await self._begin(blank, prefix), None
-        self.episode.turns.append(turn)
+        turn = await self._next_turn(blank, prefix)
         limit = min(max_tokens or transcript.limits.turn, transcript.limits.turn)
         await sample_action(self.episode, transcript, self.trunk, self.start.banned_ids, limit)
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:
+        """Adds a turn with this text. In a fork that was made inside a turn, the text must go on from there."""
         transcript, chat = self.transcript, self.trunk.chat
         transcript.stop_at(self.shown.stop_strings, self.shown.ends_turn, ())
-        turn = await self._begin(blank, "")
-        self.episode.turns.append(turn)
-        if ids := [*chat.encode(text), chat.end_ids[0]][: max(transcript.room, 0)]:
-            transcript.add_action(turn, Segment("action", ids))  # It cuts only an action at its stop string.
+        resumed = self.begun is not None
+        turn = await self._next_turn(blank, "")
+        ids = [*chat.encode(text), chat.end_ids[0]]
+        if resumed:
+            if transcript.complete:
+                return turn
+            shared = [token for segment in turn.action for token in segment.ids]
+            if ids[: len(shared)] != shared:
+                raise TrainingError(f"the {self.tree.agent} cannot write other text in a turn that a fork divides")
+            ids = ids[len(shared) :]
+        if ids := ids[: max(transcript.room, 0)]:
+            # It is added as an action, because only those are cut at their stop string.
+            transcript.add_action(turn, Segment("action", ids))
             turn.action[-1] = replace(turn.action[-1], kind="action" if trained else "forced")
             self.episode.replayed |= trained
         return turn
 
     def reply(self, reply: str | list[Message]) -> bool:
-        """Whether there was room for it."""
+        """Answers the last turn, and returns whether there was room for the observation."""
         turns = self.episode.turns
         if self.begun or not turns or turns[-1].reply is not None:
             raise ValueError("there is no turn that waits for an observation")
@@ -77,14 +86,22 @@ class TurnWriter:
         start = max(index for index in range(end) if turns[index].context is not None)
         turns[start:] = [*turns[end:], *turns[start:end]]
 
+    async def _next_turn(self, blank: Turn, prefix: str) -> Turn:
+        turn = self.begun or await self._begin(blank, prefix)
+        self.begun = None
+        self.episode.turns.append(turn)
+        return turn
+
     async def _begin(self, turn: Turn, prefix: str) -> Turn:
+        """Gives a new turn its prompt, if it starts a row, and its forced prefix."""
         turns, transcript = self.episode.turns, self.transcript
         turn.prompt = self._prompt(turn.context)
         await self._add_notes(turn)
         if turns and turn.context is not None:
             self._left_rows[id(turns[-1])] = copy(transcript)
         transcript.begin(turn)
-        prefix = prefix if turns else self.start.prefix or prefix
+        if not turns and self.start.prefix:  # The strategy's comes before the agent's.
+            prefix = self.start.prefix
         if prefix and transcript.room > 0:
             transcript.add_action(turn, Segment("forced", self.trunk.chat.encode(prefix)[: transcript.room]))
         return turn
@@ -98,7 +115,7 @@ class TurnWriter:
             raise TrainingError(f"the {guides[0]} cannot add its note to a prompt of the {self.tree.agent}")
 
     def _prompt(self, context: list[Message] | None) -> Segment | None:
-        """None if the next turn extends the current row."""
+        """The prompt of the row that the next turn starts, or None if it extends the current row."""
         trunk, schemas = self.trunk, self.shown.schemas if self.start.tools else []
         if context is not None:
             return trunk.wordings.prompt(Wording(list(context), schemas))

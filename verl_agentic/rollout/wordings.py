@@ -27,7 +27,7 @@ class Wordings:
     _wordings: dict[Segment, Wording] = field(default_factory=dict)
 
     def prompt(self, wording: Wording, history: Sequence[int] = ()) -> Segment:
-        """The wording's tokens, then those of `history`. Without one, equal wordings give the same segment."""
+        """The wording's tokens, then those of `history`. With no history, equal wordings give one segment."""
         key = repr(wording)
         if key not in self._prompts:
             text = self.chat.render(add_to_message(wording.messages, "user", wording.note), wording.tools)
@@ -46,7 +46,10 @@ class Wordings:
         return self._wordings[head], prompt.ids[len(head.ids) :]
 
     def show_note(self, episode: Episode, turn: Turn) -> bool:
-        """Gives the episode's next turn a prompt with its note, unless its row has that. False if it has no wording."""
+        """Gives the episode's next turn a prompt with its note, unless its row already shows that note.
+
+        It returns False if that cannot be done, because the row's prompt was not made from a wording.
+        """
         row = [turn] if turn.prompt is not None else [*episode.rows()][-1]
         if row[0].prompt is None or not (split := self.split(row[0].prompt)):
             return False

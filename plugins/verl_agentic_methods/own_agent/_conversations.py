@@ -83,7 +83,7 @@ class Conversations:
         tokens = len(row[0].prompt.ids if row[0].prompt else ()) + sum(each.tokens for each in row)
         return Choice(
             said.model_copy(update={"content": said.content.removesuffix(stop)}),
-            "length" if live.cut_off else "tool_calls" if said.tool_calls else "stop",
+            "length" if live.turn_cut_off else "tool_calls" if said.tool_calls else "stop",
             tokens - turn.action_tokens,
             turn.action_tokens,
         )
@@ -159,7 +159,7 @@ class Conversations:
     def _as_message(self, turn: Turn) -> ChatMessage:
         """A turn with a malformed call is passed on as text, as inference servers do."""
         specs = self.live.specs
-        turn.calls = self._manager.parse(turn.speech, specs) if specs and not self.live.cut_off else []
+        turn.calls = self._manager.parse(turn.speech, specs) if specs and not self.live.turn_cut_off else []
         if not turn.calls or any(call.error for call in turn.calls):
             turn.results = [
                 Result(f"Error: {call.error or 'another call is malformed'}", "invalid") for call in turn.calls

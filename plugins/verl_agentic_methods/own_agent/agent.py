@@ -102,7 +102,7 @@ class OwnAgent(Agent):
 
     def _answer(self, live: LiveEpisode, output: str | None) -> None:
         if output is None:
-            live.end(StopReason.LENGTH if live.episode.turns and live.cut_off else StopReason.ANSWER)
+            live.end(StopReason.LENGTH if live.turn_cut_off else StopReason.ANSWER)
         else:
             live.end(answer=live.tree.tool_manager.answer(output) or output.strip())
         if not live.episode.turns:

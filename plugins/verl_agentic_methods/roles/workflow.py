@@ -44,7 +44,7 @@ class Team:
         context = add_to_message(await live.opening(), "system", self._instructions[role])
         context = add_to_message(context, "user", "\n\n".join(filter(None, material)))
         turn = await live.generate(context, role, cut_off_ends=False)
-        turn.signals |= {ROUND: round, CUT_OFF: float(live.cut_off)}
+        turn.signals |= {ROUND: round, CUT_OFF: float(live.turn_cut_off)}
         self._stop_if_ended()
         return turn
 
