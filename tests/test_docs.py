@@ -52,6 +52,7 @@ def reader(page, tmp_path, monkeypatch):
     named = re.findall(rf"[\s=\[](\w+)\.({'|'.join(by_suffix)})\b", (ROOT / page).read_text("utf-8"))
     for stem, suffix in [*named, ("train", "jsonl"), ("page", "py"), ("readers", "yaml")]:
         Path(f"{stem}.{suffix}").write_text(by_suffix[suffix], "utf-8")
+    Path("recipes").mkdir()
     Path("skills.json").write_bytes((ROOT / "recipes/data/skills.json").read_bytes())
     Path("tool_config.yaml").write_text("tools: [{class_name: tests.tools.verl_tool.Guess, config: {type: native}}]")
     if ".parquet" in "".join(blocks(page, "sh")):
@@ -206,6 +207,14 @@ def test_the_example_plugins_play_and_credit_a_tree(page, reader):
     import_file("page.py").Best(credit=2).assign([group], Context())
     assert [episode.parent is not None for episode in group.episodes] == [False] * 4 + [True] * 4
     assert {(episode.answer, episode.advantages[0]) for episode in group.episodes} == {("4", 0), ("5", 2)}
+
+
+@pytest.mark.parametrize("page", ["docs/plugins.md"])
+def test_the_example_game_can_be_won(page, reader):
+    guesses = in_order(*(f"<guess>{number}</guess>" for number in range(1, 10)))
+    episode = play(guesses, plugins=["page.py"], tools=[{"name": "guess"}], max_turns=9)
+    tries = len(episode.turns)
+    assert (texts(episode), episode.accuracy) == (["Higher."] * (tries - 1) + ["Right."], 1 / tries)
 
 
 @pytest.mark.parametrize("page", ["docs/tools.md"])
