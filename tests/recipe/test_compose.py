@@ -4,6 +4,7 @@ import pytest
 
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.composing.compose import base_config, compose, default_backend
+from verl_agentic.recipe.composing.merge import assign
 from verl_agentic.recipe.composing.overrides import parse_override
 
 ROOTS = {"name": "roots", "initial": 3}
@@ -153,3 +154,11 @@ def test_broken_files(project, text, message):
     with pytest.raises(InputError) as caught:
         compose(project.write("broken.yaml", text), [])
     assert message in str(caught.value)
+
+
+def test_a_name_among_a_plugins_kwargs_is_no_plugin():
+    tree = {"agentic": {"tools": [{"name": "gym", "kwargs": {"name": "small", "size": 4}}]}}
+    assign(tree, "agentic.tools.gym.kwargs.name", "large")
+    assert tree["agentic"]["tools"] == [{"name": "gym", "kwargs": {"name": "large", "size": 4}}]
+    assign(tree, "agentic.tools.gym.kwargs", {"name": "huge"})
+    assert tree["agentic"]["tools"][0]["kwargs"] == {"name": "huge", "size": 4}

@@ -26,6 +26,11 @@ def note(text: str) -> str:
 
 
 @server.tool()
+def variable(name: str) -> str:
+    return os.environ[name]
+
+
+@server.tool()
 def header(name: str, context: Context) -> str:
     return context.request_context.request.headers[name]
 

@@ -19,12 +19,16 @@ def observed(episode):
 
 
 @pytest.mark.slow
-def test_a_stdio_server_is_called_and_comes_back_after_it_dies(tmp_path):
+def test_a_stdio_server_is_called_and_comes_back_after_it_dies(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "secret")
     dies = f"<die_once>{tmp_path / 'flag'}</die_once>"
-    script = in_order(ADD, '<add>{"a": "two", "b": 3}</add>', "<note>a</note>", dies, ANSWER)
-    episode = play(script, tools=[Mcp(command=COMMAND, env={"PREFIX": "> "}, backoff=0)])
-    added, wrong, noted, back = observed(episode)
+    script = in_order(
+        ADD, '<add>{"a": "two", "b": 3}</add>', "<note>a</note>", dies, "<variable>KEY</variable>", ANSWER
+    )
+    episode = play(script, tools=[Mcp(command=COMMAND, env={"PREFIX": "> "}, api_key_env="KEY", backoff=0)])
+    added, wrong, noted, back, key = observed(episode)
     assert (added, noted, back) == (("ok", "5"), ("ok", "> a"), ("ok", "back"))
+    assert key == ("ok", "secret")
     assert wrong[0] in ("error", "invalid") and "integer" in wrong[1]
     assert "Adds two numbers." in episode.messages()[0]["content"]
 
@@ -39,18 +43,21 @@ def test_a_server_with_state_is_replayed_for_a_fork():
 
 
 @pytest.mark.slow
-def test_an_http_server_that_hangs_gives_a_timeout_and_a_dead_one_a_failure(tmp_path):
+def test_an_http_server_that_hangs_gives_a_timeout_and_a_dead_one_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "secret")
     with subprocess.Popen([*COMMAND, "http"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
             with pytest.raises(InputError, match=r"no tool 'ad'.*add"):
                 play(tagged("add"), tools=[Mcp(url=url, only=["ad"])])
+            keyed = play(in_order("<header>authorization</header>", ANSWER), tools=[Mcp(url=url, api_key_env="KEY")])
             dies = f"<die_once>{tmp_path / 'flag'}</die_once>"
             script = in_order("<header>x-key</header>", "<hang></hang>", ADD, dies)
             episode = play(script, tools=[Mcp(url=url, headers={"x-key": "k"}, timeout=1, backoff=0)])
         finally:
             server.kill()
     assert observed(episode) == [("ok", "k"), ("timeout", "Error: hang timed out after 1 s"), ("ok", "5")]
+    assert observed(keyed) == [("ok", "Bearer secret")]
     assert episode.stop is StopReason.FAILURE and "MCP server" in episode.labels["failure"]
 
 
@@ -58,6 +65,12 @@ def test_an_http_server_that_hangs_gives_a_timeout_and_a_dead_one_a_failure(tmp_
 def test_a_program_that_is_no_server_is_refused(command):
     with pytest.raises(InputError, match="MCP server"):
         play(tagged("add"), tools=[Mcp(command=command, connect_timeout=0.2)])
+
+
+def test_a_key_that_is_not_set_is_named(monkeypatch):
+    monkeypatch.delenv("KEY", raising=False)
+    with pytest.raises(InputError, match="variable KEY"):
+        play(tagged("add"), tools=[Mcp(command=COMMAND, api_key_env="KEY")])
 
 
 def test_mistakes_are_found_at_validation(monkeypatch):

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ class Mcp(Tool):
     """A streamable HTTP endpoint, which usually ends in `/mcp`."""
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each HTTP request."""
+    api_key_env: str | None = Field(None, min_length=1)
+    """The environment variable that holds a key: a `url` gets it as a bearer token, and a `command` inherits it."""
     only: list[str] | None = Field(None, min_length=1)
     """The server's tools that the model can call. By default, all."""
     forking: Literal["stateless", "replay", "never"] = "stateless"
@@ -53,6 +56,8 @@ class Mcp(Tool):
         return self.forking
 
     async def setup(self) -> list[ToolSpec]:
+        if self.api_key_env and not os.environ.get(self.api_key_env):
+            raise InputError(f"the environment variable {self.api_key_env}, for the MCP server's key, is not set")
         self._shared = Connection(self._connect)
         client = await self._shared.client()
         pages = [await client.list_tools()]
@@ -88,10 +93,13 @@ class Mcp(Tool):
 
         async with asyncio.timeout(self.connect_timeout) as deadline, contextlib.AsyncExitStack() as stack:
             server: Any
+            name = self.api_key_env
             if self.command:
-                server = StdioServerParameters(command=self.command[0], args=self.command[1:], env=self.env)
+                env = self.env | ({name: os.environ[name]} if name else {})
+                server = StdioServerParameters(command=self.command[0], args=self.command[1:], env=env)
             else:
-                http = await stack.enter_async_context(httpx2.AsyncClient(headers=self.headers, timeout=None))
+                headers = self.headers | ({"Authorization": f"Bearer {os.environ[name].strip()}"} if name else {})
+                http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
                 server = streamable_http_client(str(self.url), http_client=http)
             client = await stack.enter_async_context(Client(server))
             deadline.reschedule(None)

@@ -16,7 +16,8 @@ def merge(old: Any, new: Any, key: str = "") -> Any:
     new = _in_full(new, key)
     if not isinstance(new, dict):
         return copy.deepcopy(new)
-    is_ours = is_under(key, "agentic")
+    # `kwargs` go to a user's own code, where a `name` is an argument like any other.
+    is_ours = is_under(key, "agentic") and "kwargs" not in key.split(".")
     if is_ours and "name" in new:
         if key in _ONE_OR_LIST and isinstance(old, list) and len(old) == 1:
             old = old[0]
