@@ -1,0 +1,176 @@
+"""All that a program or a recipe can be written against, as `{name: {option: terms}}`.
+
+An option is an argument, a field, a recipe key, a plugin's parameter or a flag. Its terms are text such as
+`position 1, required` or `default 8`.
+"""
+
+import argparse
+import dataclasses
+import hashlib
+import inspect
+import json
+from enum import Enum
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+import verl_agentic
+from verl_agentic import conformance, data
+from verl_agentic.cli.main import build_parser
+from verl_agentic.plugin import hooks
+from verl_agentic.plugin.registry import Registry
+from verl_agentic.recipe.composing.shelf import BUNDLED, Shelf
+from verl_agentic.settings import Settings
+from verl_agentic_methods.roles import workflow
+
+REQUIRED = "required"
+MADE_BY_THE_CORE = (verl_agentic.Tree, verl_agentic.LiveEpisode, verl_agentic.LossBatch, workflow.Team)
+NAMED_MODULES = (
+    "verl_agentic.adapter.cpu.rollout",
+    "verl_agentic.adapter.sft",
+    "verl_agentic.adapter.sft_cpu",
+    "verl_agentic_methods.environments.reasoning_tasks",
+)
+"""Users' commands and saved recipes hold these paths."""
+OPERATORS = ("__getitem__", "__contains__")
+
+
+def offered():
+    registry = Registry()
+    in_recipes = [*_recipe_keys("agentic", Settings), *_plugins(registry), *_recipes()]
+    return dict(sorted([*_python(), *in_recipes, *_commands()]))
+
+
+def _python():
+    for module in (verl_agentic, conformance, data, workflow):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"python {module.__name__}.{name}".replace("verl_agentic.", "")
+            if inspect.isclass(value) and _is_ours(value):
+                yield from _class(path, value)
+            elif inspect.isfunction(value):
+                yield path, _arguments(value)
+            else:
+                yield path, _choices(value)
+    for hook in (hooks.register_plugins, hooks.register_recipes):
+        yield f"hook {hook.__name__}", _arguments(hook)
+    yield "modules", {name: "choice" for name in NAMED_MODULES if find_spec(name)}
+
+
+def _is_ours(kind):
+    return kind.__module__.startswith("verl_agentic")
+
+
+def _class(path, kind):
+    if issubclass(kind, Enum):
+        yield path, {member.name: _default(member.value) for member in kind}
+    elif issubclass(kind, BaseModel):
+        yield path, _fields(kind)
+    elif kind in MADE_BY_THE_CORE or not inspect.isfunction(kind.__init__):
+        yield path, {}
+    else:
+        yield path, _arguments(kind.__init__) | _field_choices(kind)
+    yield from _members(path, kind)
+    # A new abstract method would break every subclass, as a new required argument would every call.
+    if issubclass(kind, verl_agentic.Plugin):
+        yield f"{path} subclass", dict.fromkeys(sorted(kind.__abstractmethods__), REQUIRED)
+
+
+def _field_choices(kind):
+    hints = get_type_hints(kind).items()
+    return {f"{name}={choice}": terms for name, hint in hints for choice, terms in _choices(hint).items()}
+
+
+def _members(path, kind):
+    fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    fields |= {*getattr(kind, "model_fields", ()), *getattr(kind, "__members__", ())}
+    for name in {*vars(kind), *inspect.get_annotations(kind)} - fields:
+        if name.startswith(("_", "model_")) and name not in OPERATORS:
+            continue
+        value = vars(kind).get(name)
+        if inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
+            yield f"{path}.{name}", _arguments(getattr(kind, name))
+        elif isinstance(value, property | cached_property) or name not in vars(kind):
+            yield f"{path}.{name}", {}
+        else:
+            yield f"{path}.{name}", {"value": _default(value)}
+
+
+def _arguments(function):
+    options = {"call": "await" if inspect.iscoroutinefunction(function) else "plain"}
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for place, parameter in enumerate(parameters):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            options[str(parameter).partition(":")[0]] = "any"
+            continue
+        terms = REQUIRED if parameter.default is parameter.empty else _default(parameter.default)
+        position = "" if parameter.kind is parameter.KEYWORD_ONLY else f"position {place}, "
+        options[f"{parameter.name}="] = position + terms
+    return options
+
+
+def _fields(model):
+    options = {}
+    for name, field in model.model_fields.items():
+        options[name] = REQUIRED if field.is_required() else _default(field.get_default(call_default_factory=True))
+        options |= {f"{name}={choice}": terms for choice, terms in _choices(field.annotation).items()}
+    return options
+
+
+def _choices(annotation):
+    if get_origin(annotation) is Literal:
+        return dict.fromkeys(map(str, get_args(annotation)), "choice")
+    return {choice: terms for inner in get_args(annotation) for choice, terms in _choices(inner).items()}
+
+
+def _sections(annotation):
+    """The models within a field's type, but for plugins and public classes, which have entries of their own."""
+    if inspect.isclass(annotation) and not get_args(annotation) and issubclass(annotation, BaseModel):
+        public = issubclass(annotation, verl_agentic.Plugin) or annotation.__name__ in verl_agentic.__all__
+        return [] if public else [annotation]
+    return [section for inner in get_args(annotation) for section in _sections(inner)]
+
+
+def _recipe_keys(path, model, prefix="recipe"):
+    yield f"{prefix} {path}", _fields(model)
+    for name, field in model.model_fields.items():
+        for section in _sections(field.annotation):
+            yield from _recipe_keys(f"{path}.{name}", section, prefix)
+
+
+def _plugins(registry):
+    for entry in registry:
+        if entry.package == "verl-agentic":
+            yield from _recipe_keys(entry.plugin.name, entry.plugin, entry.plugin.kind)
+
+
+def _commands():
+    (commands,) = (action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
+    for name, parser in commands.choices.items():
+        options = {}
+        positional = [action for action in parser._actions if not action.option_strings]
+        for place, action in enumerate(positional):
+            options[f"argument {place}"] = "optional" if action.nargs in ("?", "*") else REQUIRED
+        for action in parser._actions:
+            for flag in sorted({*action.option_strings} - {"-h", "--help"}):
+                options[flag] = REQUIRED if action.required else _default(action.default)
+                options |= {f"{flag}={choice}": "choice" for choice in action.choices or ()}
+        yield f"command {name}", options
+
+
+def _recipes():
+    shelf = Shelf([BUNDLED])
+    for group in ("", "backend", "method"):
+        yield f"bundled {group or 'recipe'}s", dict.fromkeys(sorted(shelf.names(group)), "choice")
+
+
+def _default(value):
+    if isinstance(value, BaseModel):  # Only what it sets: the rest is pinned with its class.
+        name = {"name": value.name} if isinstance(value, verl_agentic.Plugin) else {}
+        value = name | value.model_dump(exclude_unset=True)
+    text = json.dumps(
+        to_jsonable_python(value, fallback=lambda other: getattr(other, "__name__", "empty")), ensure_ascii=False
+    )
+    return f"default {text}" if len(text) <= 60 else f"default sha256:{hashlib.sha256(text.encode()).hexdigest()[:12]}"
