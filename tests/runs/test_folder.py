@@ -147,7 +147,7 @@ def test_steps_without_a_checkpoint_are_not_dropped_in_silence(tmp_path):
     folder, events = RunFolder(tmp_path), {}
     folder.add_metrics(3, {})
     Journal(folder, None, None, events.__setitem__).begin(0, 5)
-    assert "the 3 steps so far run again" in events["notice"] and folder.read_metrics() == []
+    assert "the steps up to 3 run again" in events["notice"] and folder.read_metrics() == []
 
 
 def test_the_most_common_cause_of_failures_is_named_once(tmp_path):

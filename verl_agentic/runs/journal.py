@@ -27,7 +27,7 @@ class Journal:
 
     def begin(self, step: int, total_steps: int) -> None:
         if not self._resumed and (done := self.folder.steps_done()):
-            self._report("notice", f"There is no checkpoint to resume from, so the {done} steps so far run again.")
+            self._report("notice", f"There is no checkpoint to resume from, so the steps up to {done} run again.")
         self.folder.rewind(step if self._resumed else None)
         self._report("begin", {"step": step, "total": total_steps})
 
