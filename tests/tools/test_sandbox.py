@@ -221,3 +221,13 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_it_starts_on_an_event_loop_that_makes_pipes_non_blocking(monkeypatch):
+    """uvloop does so, and Ray's workers run on it wherever vLLM is installed."""
+
+    async def wake_before_the_report_is_whole(pipe):
+        os.set_blocking(pipe.fileno(), False)
+
+    monkeypatch.setattr("verl_agentic_methods.sandbox.process._readable", wake_before_the_report_is_whole)
+    assert run("6 * 7")[0].text == "42"

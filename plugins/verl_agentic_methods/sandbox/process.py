@@ -44,6 +44,7 @@ class SandboxProcess:
                 await _readable(info)
             finally:
                 # `stop` needs the process id even if we were cancelled. If there is no report, bubblewrap has failed.
+                os.set_blocking(info.fileno(), True)  # uvloop has turned that off, and the report comes in pieces.
                 report = info.read()
                 self._first_pid = json.loads(report)["child-pid"] if report else None
             if self._first_pid and bubblewrap.unprivileged_user():
