@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import signal
+import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -64,20 +65,27 @@ async def run_command(command: Sequence[str], text: str, base_url: str, api_key:
         stdin.write(text.encode(errors="replace"))
         stdin.seek(0)
         try:
-            process = await asyncio.create_subprocess_exec(
-                *command, stdin=stdin, stdout=stdout, stderr=stderr, env=environment, process_group=0
+            # Not through the event loop: Ray's workers may run on uvloop, which cannot start a process group.
+            process = subprocess.Popen(
+                command, stdin=stdin, stdout=stdout, stderr=stderr, env=environment, process_group=0
             )
         except OSError as error:
             raise InputError(f"the agent's command, {command[0]}, cannot start: {error.strerror}") from None
         try:
-            status = await process.wait()
+            status = await _exit_status(process)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+            await _exit_status(process)
         if status:
             raise CrashError(f"exit status {status}: {_tail(stderr, 400)}")
         return _tail(stdout, MAX_OUTPUT_BYTES) or None
+
+
+async def _exit_status(process: subprocess.Popen[bytes]) -> int:
+    while (status := process.poll()) is None:
+        await asyncio.sleep(0.01)
+    return status
 
 
 def _tail(file: Any, size: int) -> str:

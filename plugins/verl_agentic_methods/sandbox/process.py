@@ -94,11 +94,22 @@ class SandboxProcess:
         return requests, output
 
     async def _connect(self, requests: FileIO, output: FileIO) -> None:
+        """Being cancelled waits for this to end, as uvloop would close a half-connected pipe behind its file's back."""
+        connecting = asyncio.create_task(self._hand_to_loop(requests, output))
+        try:
+            await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            await asyncio.wait([connecting])
+            raise
+
+    async def _hand_to_loop(self, requests: FileIO, output: FileIO) -> None:
+        """The loop gets copies that only it closes. uvloop closes by number, and ours may by then be another pipe's."""
         loop, self.output = asyncio.get_running_loop(), asyncio.StreamReader()
-        reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self.output), output)
-        self._held.callback(reading.close)
-        self._input, _ = await loop.connect_write_pipe(asyncio.Protocol, requests)
-        self._held.callback(self._drop_input)
+        with requests, output:
+            reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(self.output), _copy(output))
+            self._held.callback(reading.close)
+            self._input, _ = await loop.connect_write_pipe(asyncio.Protocol, _copy(requests))
+            self._held.callback(self._drop_input)
 
     def _drop_input(self) -> None:
         if not self._input.is_closing():
@@ -124,6 +135,10 @@ def _environment(home: str) -> dict[str, str]:
 def _pipe(owner: contextlib.ExitStack) -> tuple[FileIO, FileIO]:
     read, write = os.pipe()
     return owner.enter_context(FileIO(read, "r")), owner.enter_context(FileIO(write, "w"))
+
+
+def _copy(pipe: FileIO) -> FileIO:
+    return FileIO(os.dup(pipe.fileno()), pipe.mode)
 
 
 async def _readable(pipe: FileIO) -> None:
