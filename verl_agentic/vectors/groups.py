@@ -32,7 +32,7 @@ def build_group(record: GroupRecord) -> Group:
 def _build_episode(record: EpisodeRecord, unused_ids: Iterator[int]) -> Episode:
     episode = Episode(
         record.id,
-        [_build_turn(turn, record.labels.get("role", Turn.role), unused_ids) for turn in record.turns],
+        [_build_turn(turn, record.labels.get("role", Turn().role), unused_ids) for turn in record.turns],
         record.parent,
         dict(record.labels),
         StopReason.ANSWER,
