@@ -8,6 +8,7 @@ from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.plugin.base import Context, Need, Plugin, Setup, State
 from verl_agentic.plugin.hooks import Register, hookimpl
 from verl_agentic.plugin.learning_kinds import Advantage, Loss, Selector, Shaper
+from verl_agentic.plugin.registry import make_plugin
 from verl_agentic.plugin.rollout_kinds import Agent, Guide, Signal, Strategy, Verifier
 from verl_agentic.plugin.tool import Tool, ToolSession, ToolSpec
 from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
@@ -69,6 +70,7 @@ __all__ = [
     "hookimpl",
     "import_file",
     "importance_ratio",
+    "make_plugin",
     "run_sync",
     "standardize",
 ]

@@ -3,7 +3,7 @@ from importlib import metadata
 
 import pytest
 
-from verl_agentic import InputError, import_file
+from verl_agentic import InputError, import_file, make_plugin
 from verl_agentic.installed_verl import verl_folder
 from verl_agentic.plugin.registry import Registry
 
@@ -126,3 +126,10 @@ def test_a_missing_verl_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
     with pytest.raises(InputError, match="verl is not installed"):
         verl_folder()
+
+
+def test_an_installed_plugin_is_made_by_its_name():
+    made = make_plugin("advantage", "grpo", norm_by_std=False)
+    assert (str(made), made.norm_by_std) == ("advantage 'grpo'", False)
+    with pytest.raises(InputError, match="Did you mean 'advantage'"):
+        make_plugin("advantages", "grpo")

@@ -1470,6 +1470,11 @@ python import_file:
 python importance_ratio:
   call: plain
   log_ratio=: position 0, required
+python make_plugin:
+  call: plain
+  kind=: position 0, required
+  name=: position 1, required
+  '**parameters': any
 python run_sync:
   call: plain
   coroutine=: position 0, required

@@ -107,3 +107,18 @@ def test_a_chat_server_is_sent_each_turns_own_note():
     sent = [chat_messages(episode.turns[:end]) for end in (1, 2, 3)]
     questions = [next(each["content"] for each in messages if each["role"] == "user") for messages in sent]
     assert questions == ["Go.\n\none", "Go.", "Go.\n\ntwo"]
+
+
+def test_a_hint_that_is_passed_to_a_helper_is_hidden_there_too():
+    class Passing(Agent):
+        name = "passing"
+
+        async def step(self, live):
+            if "caller" not in live.episode.labels:
+                await live.delegate("helper", (await live.opening())[-1:])
+            await live.generate()
+            live.end()
+
+    (group,) = grow_groups(in_order(ANSWER, ANSWER), strategy=hinted("Add."), agent=Passing())
+    _, helper = group.episodes
+    assert "Go.\n\nAdd." in sampled_prompt(helper) and "Add." not in trained_prompts(helper)[0]

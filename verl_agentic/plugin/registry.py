@@ -9,6 +9,7 @@ from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import pluggy
 
@@ -129,6 +130,13 @@ class Registry:
     def _note_broken(self, module: str, error: Exception) -> None:
         self.broken[module] = f"{type(error).__name__}: {error}"
         _warn_once(f"The plugins in {module} failed to import: {self.broken[module]}")
+
+
+def make_plugin(kind: str, name: str, /, **parameters: Any) -> Any:
+    """An installed plugin, chosen as a recipe would. It loads every package, so call it after your module's import."""
+    if kind not in KINDS:
+        raise InputError(f"there is no kind '{kind}'. {nearest(kind, KINDS)}")
+    return Registry().find(kind, name)(**parameters)
 
 
 @cache

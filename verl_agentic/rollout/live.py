@@ -297,3 +297,8 @@ class LiveEpisode:
         episode.stop, episode.labels["failure"] = StopReason.FAILURE, cause
         episode.counted = episode.trained = False
         episode.reward, episode.accuracy, episode.reward_parts = 0.0, 0.0, {}
+
+
+def with_helpers(live: LiveEpisode) -> list[Episode]:
+    """Its episode, then those that it delegated to, at any depth."""
+    return [live.episode, *(episode for helper in live.helpers for episode in with_helpers(helper))]

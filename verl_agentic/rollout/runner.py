@@ -11,7 +11,7 @@ from verl_agentic.plugin.rollout_kinds import Guide, Signal, Strategy
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling
-from verl_agentic.rollout.live import LiveEpisode
+from verl_agentic.rollout.live import LiveEpisode, with_helpers
 from verl_agentic.rollout.prompts import Start
 from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.toolbox import Toolbox
@@ -158,13 +158,9 @@ def _episodes_of(chosen: Sequence[LiveEpisode]) -> list[Episode]:
         if live.failed:
             continue
         trained = live.episode.trained
-        for episode in _with_helpers(live):
+        for episode in with_helpers(live):
             # The row of an episode that had no room for one token may not fit the engine.
             had_no_room = not episode.action_tokens and episode.stop is StopReason.LENGTH
             episode.trained = episode.trained and trained and not had_no_room
             episodes.append(episode)
     return episodes
-
-
-def _with_helpers(live: LiveEpisode) -> list[Episode]:
-    return [live.episode, *(episode for helper in live.helpers for episode in _with_helpers(helper))]

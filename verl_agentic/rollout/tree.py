@@ -11,7 +11,7 @@ from verl_agentic.plugin.base import Context
 from verl_agentic.plugin.rollout_kinds import Agent, Guide
 from verl_agentic.plugin.tool_manager import ToolManager, ToolSpecs
 from verl_agentic.rollout.hints import Hint
-from verl_agentic.rollout.live import LiveEpisode
+from verl_agentic.rollout.live import LiveEpisode, with_helpers
 from verl_agentic.rollout.prompts import Start
 from verl_agentic.rollout.scope import together
 from verl_agentic.rollout.sessions import Sessions
@@ -99,7 +99,8 @@ class Tree:
             await live.score()
             for guide in reversed(live.tree._guides):
                 if isinstance(guide, Hint):
-                    guide.hide(live.episode, self._trunk.wordings)
+                    for episode in with_helpers(live):  # An agent may have passed the hinted question on.
+                        guide.hide(episode, self._trunk.wordings)
 
         chosen = list(episodes)
         for live in chosen:
