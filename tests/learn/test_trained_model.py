@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from verl_agentic import InputError, Segment, TrainedModel
+from verl_agentic import InputError, Segment, Signal, TrainedModel
 from verl_agentic.learn.trained_model import Origin, TrainedModels
 from verl_agentic_methods.credit.oprl import ImplicitReward
 
@@ -64,3 +64,20 @@ def test_each_plugin_has_a_model_of_its_own_which_needs_a_source():
     assert ImplicitReward().model is not ImplicitReward().model
     with pytest.raises(InputError, match="needs a `path`"):
         TrainedModel().logprobs(ROW)
+
+
+def test_models_in_a_list_or_a_mapping_are_saved_too(tiny_model_path, tmp_path):
+    class Ensemble(Signal):
+        name = "ensemble"
+        members: dict[str, list[TrainedModel]]
+
+    def members(checkpoint):
+        plugin = Ensemble(members={"critics": [{"lr": 0.01}, {"lr": 0.01}]})
+        (models := TrainedModels([plugin])).start(Origin(tiny_model_path, 1.0), checkpoint)
+        return plugin.members["critics"], models
+
+    running, models = members(None)
+    running[1].update([(ROW, -1.0)])
+    models.save(tmp_path)
+    first, second = (model.logprobs(ROW).tolist() for model in members(tmp_path)[0])
+    assert first != second == running[1].logprobs(ROW).tolist()

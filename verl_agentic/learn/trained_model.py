@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -145,9 +145,9 @@ class TrainedModels:
         seen: Counter[str] = Counter()
         for plugin in plugins:
             for parameter, value in plugin:
-                if isinstance(value, TrainedModel):
-                    name = f"{plugin.kind}-{plugin.name}-{parameter}"
-                    self._models[f"{name}-{seen[name]}.pt"] = value
+                name = f"{plugin.kind}-{plugin.name}-{parameter}"
+                for model in _models_in(value):
+                    self._models[f"{name}-{seen[name]}.pt"] = model
                     seen[name] += 1
 
     def start(self, origin: Origin, checkpoint: Path | None) -> None:
@@ -165,6 +165,14 @@ class TrainedModels:
                 record |= {"weights": model._network.state_dict(), "moments": model._optimizer.state_dict()["state"]}
             (checkpoint / FOLDER).mkdir(parents=True, exist_ok=True)
             torch.save(record, checkpoint / FOLDER / name)
+
+
+def _models_in(value: Any) -> Iterator[TrainedModel]:
+    if isinstance(value, TrainedModel):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _models_in(item)
 
 
 def _restore(model: TrainedModel, file: Path) -> None:
