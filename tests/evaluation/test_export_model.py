@@ -24,6 +24,7 @@ def disturb(model):
 
 
 def assert_same_model(folder, model):
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode
     with torch.no_grad():
         exported = AutoModelForCausalLM.from_pretrained(folder)(TOKENS).logits
         torch.testing.assert_close(exported, model(TOKENS).logits, atol=1e-4, rtol=0)

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,10 @@ def test_the_templates_plugins():
     episodes = [Episode("a", [Turn(action=[Segment("action", [0] * tokens)])]) for tokens in (0, 4, 8)]
     assert [reward.Brevity(budget=4).verify(episode, None) for episode in episodes] == [1, 1, 0.5]
     assert tool.WordCount().run(" one two\nthree ") == "3"
+
+
+def test_the_version_is_the_projects(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert capsys.readouterr().out == f"verl-agentic {version}\n"

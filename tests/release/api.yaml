@@ -409,6 +409,9 @@ command validate:
   argument 0: required
   argument 1: optional
   --yaml: default false
+command verl-agentic:
+  argument 0: required
+  --version: default "==SUPPRESS=="
 command view:
   argument 0: required
   --port: default null

@@ -147,8 +147,9 @@ def _plugins(registry):
 
 
 def _commands():
-    (commands,) = (action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
-    for name, parser in commands.choices.items():
+    top = build_parser()
+    (commands,) = (action for action in top._actions if isinstance(action, argparse._SubParsersAction))
+    for name, parser in {"verl-agentic": top, **commands.choices}.items():
         options = {}
         positional = [action for action in parser._actions if not action.option_strings]
         for place, action in enumerate(positional):

@@ -30,6 +30,8 @@ def export_model(settings: DictConfig, checkpoint: Path, out: Path, dtype: str |
             if dtype:
                 model = model.to(getattr(torch, dtype))
             model.save_pretrained(folder := Path(scratch, "model"))
+            for file in folder.glob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
+                shutil.copymode(folder / "config.json", file)
             _save_tokenizer(settings, folder)
             if (marker := actor.parent / MARKER).is_file():  # With it, `eval` gives plugins the state that they had.
                 shutil.copy(marker, folder)

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from verl_agentic.cli import (
     check,
@@ -30,6 +31,7 @@ EXIT_STATUSES = "Exit status: 0 if all went well, 1 if a run or a check failed, 
 def build_parser() -> argparse.ArgumentParser:
     description = "Train tool-using agents with RL on verl."
     parser = argparse.ArgumentParser("verl-agentic", description=description, epilog=EXIT_STATUSES, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"verl-agentic {version('verl-agentic')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.add_parser(commands)
