@@ -144,6 +144,12 @@ def test_a_comparison_that_was_copied_without_its_checkpoints_trains_nothing_aga
 
 
 @pytest.mark.slow
+def test_a_finished_runs_table_leaves_its_recipes_comparison_alone(compare, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert compare(TOY) == 0 and main(["compare", str(compare.out / "toy")]) == 0
+    assert [folder.name for folder in (tmp_path / "runs").iterdir()] == ["report-toy"]
+
+
 def test_finished_runs_are_compared_as_they_are(compare, capsys, tmp_path):
     assert compare(TOY, "method=grpo,rloo", seeds="01") == 0
     first, second = compare.out / "grpo/seed-1", compare.out / "rloo/seed-1"

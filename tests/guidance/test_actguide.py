@@ -106,3 +106,7 @@ def test_a_text_action_may_start_with_a_bracket():
 def test_malformed_actions_name_their_task(actions):
     with pytest.raises(InputError, match=r"task t: .*`steps` must be"):
         action_lines(task(steps=actions), "steps")
+
+
+def test_a_click_is_shown_with_its_box():
+    assert action_lines(task(steps=[{"name": "tap", "box": [1, 2, 3, 4]}]), "steps") == ["tap: {} within [1, 2, 3, 4]"]

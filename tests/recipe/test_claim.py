@@ -78,6 +78,34 @@ def test_a_file_that_is_gone_may_be_named_at_its_new_place(project, used, tmp_pa
     assert f"path: {model}\n" in again(project, f"actor_rollout_ref.model.path={model}").recipe.read_text()
 
 
+def test_a_prompt_that_starts_like_a_path_may_not_change(project):
+    take(project.load(agentic={"system_prompt": "/no_think Reply in <answer></answer>"})).add_metrics(1, {})
+    with pytest.raises(InputError, match=r"agentic\.system_prompt: "):
+        take(project.load(agentic={"system_prompt": "/think Reply in <answer></answer>"}))
+
+
+def test_a_copy_may_not_write_to_the_originals_checkpoints(project, tmp_path):
+    def resume(folder, *overrides):
+        recipe = load_recipe(str(folder), overrides)
+        with claim(RunFolder(folder, recipe.config.trainer.default_local_dir), recipe):
+            return recipe.config.trainer.default_local_dir
+
+    original = take(project.load(f"trainer.default_local_dir={tmp_path / 'scratch'}"))
+    original.add_metrics(1, {})
+    copy = shutil.copytree(original.path, tmp_path / "copy")
+    with pytest.raises(InputError, match=r"is a copy of .* both would write to .*scratch"):
+        resume(copy)
+    assert resume(copy, f"trainer.default_local_dir={tmp_path / 'other'}") == str(tmp_path / "other")
+    assert resume(shutil.move(original.path, tmp_path / "moved")) == str(tmp_path / "scratch")
+
+
+@pytest.mark.parametrize("name", ["./demo", "demo/", "./arpo"])
+def test_a_path_to_a_run_folder_is_not_the_bundled_recipe_of_its_name(project, used, monkeypatch, name):
+    folder = used.path.rename(project.folder / Path(name).name)
+    monkeypatch.chdir(project.folder)
+    assert load_recipe(name).parts.settings.run_dir == str(folder)
+
+
 def test_a_server_may_have_another_address_but_not_another_model(project):
     def with_judge(path, port):
         judge = {"name": "judge", "model": {"path": path, "url": f"http://127.0.0.1:{port}"}}

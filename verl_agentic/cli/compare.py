@@ -27,7 +27,7 @@ def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "compare", summary, run, usage=usage, epilog=example)
     add_recipe_arguments(parser)
     parser.add_argument("--seeds", metavar="N", type=int, nargs="+", help="by default 0 1 2")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="by default runs/compare-NAME")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="by default runs/compare-NAME or runs/report-NAMES")
     metrics = "names in metrics.jsonl; by default held-out accuracy and calls, and the reward"
     parser.add_argument("--metrics", metavar="NAME", nargs="+", help=metrics)
 
@@ -52,7 +52,7 @@ def _train(names: list[str], args: argparse.Namespace) -> tuple[list[VariantOutc
     from verl_agentic.comparison.variants import read_variants
 
     variants = read_variants(names)
-    out = _out(args, Path(variants[0].recipe).stem)
+    out = _out(args, f"compare-{Path(variants[0].recipe).stem}")
     runs = plan_runs(variants, args.seeds or SEEDS, out)
     stop_on_signals()
     finish(runs, out)
@@ -64,11 +64,13 @@ def _read_finished(names: list[str], args: argparse.Namespace) -> tuple[list[Var
 
     if args.seeds:
         raise InputError("--seeds: finished runs have their own. Name a recipe to train more")
-    return read_finished(names), _out(args, "-".join(Path(name).resolve().name for name in names)[:100])
+    # Not `compare-`: runs/shop would then overwrite the table of the comparison that trained shop.yaml.
+    name = "-".join(["report", *(Path(name).resolve().name for name in names)])
+    return read_finished(names), _out(args, name[:100])
 
 
 def _out(args: argparse.Namespace, name: str) -> Path:
-    return (args.out or Path("runs", f"compare-{name}")).expanduser()
+    return (args.out or Path("runs", name)).expanduser()
 
 
 def _report(outcomes: list[VariantOutcome], wanted: list[str] | None, out: Path) -> None:

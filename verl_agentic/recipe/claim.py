@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.changes import MAY_CHANGE, forbidden_changes
 from verl_agentic.recipe.load import Recipe
+from verl_agentic.recipe.saved import read_saved
 from verl_agentic.runs.digest import training_digest
 from verl_agentic.runs.files import write_atomically
 from verl_agentic.runs.folder import RunFolder
@@ -24,6 +25,7 @@ def claim(folder: RunFolder, recipe: Recipe) -> Iterator[int]:
         digest = training_digest(task for tasks in recipe.train_tasks.values() for task in tasks)
         if folder.latest_checkpoint() or folder.steps_done():
             _refuse_changes(folder, recipe, digest)
+            _refuse_shared_checkpoints(folder)
         folder.write_manifest(digest)
         write_atomically(folder.recipe, [recipe.to_yaml()])
         yield lock
@@ -38,4 +40,16 @@ def _refuse_changes(folder: RunFolder, recipe: Recipe, digest: str) -> None:
         raise InputError(
             f"{folder.path} holds a run of another recipe:{listed}\n"
             f"Choose another agentic.run_dir. A resumed run may change only: {', '.join(MAY_CHANGE)}."
+        )
+
+
+def _refuse_shared_checkpoints(folder: RunFolder) -> None:
+    """A copy of a run whose checkpoints lie outside its folder would remove the original's as it saved its own."""
+    saved = read_saved(folder.recipe)
+    original = RunFolder(saved["agentic"]["run_dir"], saved["trainer"]["default_local_dir"])
+    is_copy = original.manifest.exists() and not original.path.samefile(folder.path)
+    if is_copy and original.checkpoints.resolve() == folder.checkpoints.resolve():
+        raise InputError(
+            f"{folder.path} is a copy of {original.path}, and both would write to {folder.checkpoints}. "
+            "Copy that folder too, and name the copy in trainer.default_local_dir."
         )

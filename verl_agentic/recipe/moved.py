@@ -38,7 +38,8 @@ def is_same_file(old: Any, old_folder: str, new: Any, new_folder: str) -> bool:
     """
     if not (_is_path(old) and _is_path(new)):
         return False
-    return _moved(old, old_folder, new_folder) == new or (Path(old).name == Path(new).name and not _exists(old))
+    is_elsewhere = Path(old).name == Path(new).name and _exists(new) and not _exists(old)
+    return is_elsewhere or _moved(old, old_folder, new_folder) == new
 
 
 def _moved(path: str, old_folder: str, new_folder: str) -> str:

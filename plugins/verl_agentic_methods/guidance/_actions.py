@@ -34,6 +34,9 @@ def _line(action: Any, task: Task, column: str) -> str:
             return _line(call, task, column)
         case {"name": str(name), "arguments": str(arguments)}:
             return f"{name}: {arguments}"
-        case {"name": str(name), **rest} if rest.keys() <= {"arguments"}:
-            return f"{name}: {json.dumps(rest.get('arguments') or {}, ensure_ascii=False)}"
+        case {"name": str(name), **rest} if rest.keys() <= {"arguments", "box"}:
+            shown = [json.dumps(rest.get("arguments") or {}, ensure_ascii=False)]
+            if box := rest.get("box"):  # As `action_match` reads it: where a click must fall.
+                shown.append(f"within {json.dumps(box)}")
+            return f"{name}: {' '.join(shown)}"
     raise InputError(f"task {task.id}: an action in `{column}` must be text or {{name, arguments}}, not {action!r:.80}")

@@ -85,6 +85,8 @@ def _group_choice(override: Override) -> str | None:
 
 def _find(recipe: str, shelf: Shelf) -> tuple[Path, bool]:
     """The recipe's file, and whether it is the example of a method that was named."""
+    if "/" in recipe and (folder := RunFolder(recipe)).manifest.is_file():
+        recipe = str(folder.recipe.absolute())  # `./demo` is this folder, and not the bundled recipe.
     if file := shelf.recipe(recipe, Path.cwd()):
         return file, False
     if not (method := shelf.names("method").get(recipe)):
