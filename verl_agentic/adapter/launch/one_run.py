@@ -43,9 +43,8 @@ def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Star
     checkpoint = job.checkpoint_to_resume()
     config = config_for_verl(job, checkpoint)
     journal = Journal(job.folder, checkpoint, job.config.trainer.max_actor_ckpt_to_keep, report)
-    # The workers and the generator start now, and load while this process imports verl.
+    # Two things load at a time, as a laptop may have two cores: first the rollout workers and this process's verl.
     lengths = workers.measure_prompts([*job.train_tasks, *job.val_tasks])
-    servers = _start_cpu_servers(job) if job.backend == "cpu" else None
     report("status", "Loading verl")
     from verl.trainer.ppo.utils import need_critic, need_reference_policy
     from verl.utils.config import validate_config
@@ -60,6 +59,8 @@ def build_trainer(job: Job, workers: RolloutWorkers, report: Report, start: Star
         raise InputError(f"verl refuses this recipe: {error}") from None
     job = _without_long_prompts(job, list(chain.from_iterable(ray.get(lengths))), report)
     report("status", "Loading the model")
+    # Then the generator and verl's workers.
+    servers = _start_cpu_servers(job) if job.backend == "cpu" else None
     trainer = TRAINERS[config.trainer.v1.trainer_mode](job.changed(config=config), workers, journal, servers)
     (start or type(trainer).init)(trainer)
     return trainer
