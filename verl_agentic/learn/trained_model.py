@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFlo
 
 from verl_agentic.episode import Array, Segment
 from verl_agentic.errors import InputError, TrainingError
-from verl_agentic.plugin.base import Plugin
+from verl_agentic.plugin.base import Plugin, instances_in
 from verl_agentic.runs.files import check_version
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class TrainedModels:
         for plugin in plugins:
             for parameter, value in plugin:
                 name = f"{plugin.kind}-{plugin.name}-{parameter}"
-                for model in _models_in(value):
+                for model in instances_in(value, TrainedModel):
                     self._models[f"{name}-{seen[name]}.pt"] = model
                     seen[name] += 1
 
@@ -165,14 +165,6 @@ class TrainedModels:
                 record |= {"weights": model._network.state_dict(), "moments": model._optimizer.state_dict()["state"]}
             (checkpoint / FOLDER).mkdir(parents=True, exist_ok=True)
             torch.save(record, checkpoint / FOLDER / name)
-
-
-def _models_in(value: Any) -> Iterator[TrainedModel]:
-    if isinstance(value, TrainedModel):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _models_in(item)
 
 
 def _restore(model: TrainedModel, file: Path) -> None:

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +17,8 @@ from verl_agentic.errors import TrainingError
 
 if TYPE_CHECKING:
     from verl_agentic.side_models.model import SideModel
+
+T = TypeVar("T")
 
 State = dict[str, Any]
 """What a method remembers between steps: numbers, text, lists, tuples, dicts, tasks and episodes.
@@ -192,3 +194,12 @@ class Plugin(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.kind} '{self.name}'"
+
+
+def instances_in(value: Any, wanted: type[T]) -> Iterator[T]:
+    """Those that a parameter's value is or holds, in lists, tuples and dicts at any depth."""
+    if isinstance(value, wanted):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from instances_in(item, wanted)

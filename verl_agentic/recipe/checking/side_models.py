@@ -1,12 +1,12 @@
 """What can be checked about the plugins' side models without loading them or asking a server."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from verl_agentic.errors import InputError
 from verl_agentic.learn.trained_model import TrainedModel
 from verl_agentic.parts import Parts
+from verl_agentic.plugin.base import instances_in
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.checking.model import locate_model
 from verl_agentic.recipe.checking.parameters import given_parameters
@@ -28,7 +28,7 @@ def check_side_models(draft: Draft, parts: Parts) -> None:
     policy = draft[f"{MODEL}.tokenizer_path"] or draft[f"{MODEL}.path"]
     for plugin in parts.plugins():
         for name, value in plugin:
-            if draft.backend == "cpu" and any(model.gpus for model in _side_models(value)):
+            if draft.backend == "cpu" and any(model.gpus for model in instances_in(value, SideModel)):
                 raise InputError(f"the `{name}` of the {plugin} asks for a GPU, which backend=cpu has none of")
         for teacher in plugin.teachers():
             if teacher.url is None and (difference := _token_difference(policy, teacher.path)):
@@ -48,10 +48,6 @@ def _located(draft: Draft, key: str, value: Any) -> Any:
         case list():
             return [_located(draft, f"{key}.{index}", item) for index, item in enumerate(value)]
     return value
-
-
-def _side_models(value: Any) -> Iterator[SideModel]:
-    return (item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, SideModel))
 
 
 def _token_difference(policy: str, teacher: str) -> str | None:
