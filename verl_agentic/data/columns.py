@@ -15,6 +15,7 @@ from verl_agentic.errors import nearest
 Role = Literal["prompt", "answer", "id"]
 
 GROUND_TRUTH = "reward_model.ground_truth"
+_NO_PROMPT = "Tasks may go without one only if the recipe's environment opens the episode."
 
 # The first rank that a file has is used. Names of one rank are equally likely, so a row that has two
 # of them must have the same value in both.
@@ -47,6 +48,17 @@ class Columns(BaseModel):
     """The column with the answer. By default `reward_model.ground_truth`, `golden_answers`, `answer` or the like."""
     id: str | None = Field(default=None, min_length=1)
     """The column with a unique id. By default `id` or the like if it is unique, else the row's number."""
+
+
+class OptionalPrompt(Columns):
+    """The columns of tasks whose environment opens the episode, so that a seed or an id is enough."""
+
+
+def marks_a_task(keys: Iterable[str], columns: Columns) -> bool:
+    """Whether an object or a header with these keys is a task's, and not something around the tasks."""
+    keys = list(keys)
+    is_named = mentions(keys, columns, "id") or "seed" in map(fold, keys)
+    return mentions(keys, columns, "prompt") or (isinstance(columns, OptionalPrompt) and is_named)
 
 
 def ranks(columns: Columns, role: Role) -> list[list[str]]:
@@ -115,7 +127,8 @@ def missing_column(values: Mapping[str, Any], columns: Columns, role: Role) -> s
     if chosen := getattr(columns, role):
         return f"no column '{chosen}' for the {role}. {nearest(chosen, known)}"
     hint = nearest(misspelt(known, role) or "", known)
-    return f"no column for the {role}, such as {', '.join(names(columns, role))}. {hint} {_how_to_choose(role)}"
+    cause = f"no column for the {role}, such as {', '.join(names(columns, role))}. {hint} {_how_to_choose(role)}"
+    return f"{cause} {_NO_PROMPT}" if role == "prompt" and not misspelt(known, role) else cause
 
 
 def misspelt(keys: Iterable[str], role: Role) -> str | None:

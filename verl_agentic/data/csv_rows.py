@@ -8,7 +8,7 @@ from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from verl_agentic.data.columns import USUAL_NAMES, Columns, mentions, missing_column
+from verl_agentic.data.columns import USUAL_NAMES, Columns, OptionalPrompt, marks_a_task, mentions, missing_column
 from verl_agentic.data.files import BLOCK_SIZE
 from verl_agentic.data.row import MAX_ROW_SIZE, TOO_LARGE, Place, Row, as_texts, unique_keys
 from verl_agentic.errors import InputError
@@ -80,7 +80,8 @@ def _find_header(text: str, path: Path, delimiters: str, columns: Columns) -> tu
     """The delimiter and the record that names the most known columns, the earliest if several do."""
 
     def known(record: _Record) -> int:
-        return sum(mentions(record.cells, columns, role) for role in USUAL_NAMES)
+        roles = sum(mentions(record.cells, columns, role) for role in USUAL_NAMES)
+        return roles or marks_a_task(record.cells, columns)
 
     tops = {each: list(islice(_records([text], path, each), _HEADER_WITHIN_ROWS)) for each in delimiters}
     candidates = [(delimiter, record) for delimiter, top in tops.items() for record in top]
@@ -90,8 +91,13 @@ def _find_header(text: str, path: Path, delimiters: str, columns: Columns) -> tu
     for delimiter, record in candidates:
         # A row of data may happen to hold a word such as "question". It has a row as wide as itself above it.
         is_data = any(row.line < record.line and len(row.filled) >= len(record.filled) for row in tops[delimiter])
-        if mentions(record.cells, columns, "prompt") and (known(record) > 1 or not is_data):
+        if marks_a_task(record.cells, columns) and (known(record) > 1 or not is_data):
             return delimiter, record
+    if isinstance(columns, OptionalPrompt) and not columns.prompt:
+        delimiter, first = min(candidates, key=lambda found: (found[1].line, -len(found[1].filled)))
+        if all(re.fullmatch(r"[^\W\d][\w .\-]*", name) for name in first.filled):
+            return delimiter, first
+        raise Place(path, line=first.line).error("the table needs a header, with a column such as `seed` or `id`.")
     likeliest = next(record for _, record in candidates if not mentions(record.cells, columns, "prompt"))
     cause = missing_column(dict.fromkeys(likeliest.filled), columns, "prompt")
     raise Place(path, line=likeliest.line).error(f"the header has {cause}")

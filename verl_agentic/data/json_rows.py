@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.data.columns import Columns, fold, mentions
+from verl_agentic.data.columns import Columns, fold, marks_a_task, mentions
 from verl_agentic.data.prompts import is_message
 from verl_agentic.data.row import MAX_ROW_SIZE, TOO_DEEP, TOO_LARGE, Place, Row, RowError, unique_keys
 from verl_agentic.data.tools import TOOL_COLUMNS
@@ -113,7 +113,7 @@ def _first_object(stream: _JsonStream, columns: Columns) -> Iterator[tuple[int |
         return _large_object(stream, columns)
     lists = [key for key, item in values.items() if isinstance(item, list) and item and isinstance(item[0], dict)]
     wrapped = [key for key in lists if _holds_tasks(key, values[key][0], columns)]
-    if not wrapped or mentions(values.keys() - set(wrapped), columns, "prompt") or stream.next_is("."):
+    if not wrapped or marks_a_task(values.keys() - set(wrapped), columns) or stream.next_is("."):
         return iter([(line, values)])
     if len(lists) > 1:
         raise RowError(_SEVERAL_LISTS.format(", ".join(lists)))
@@ -143,7 +143,7 @@ def _large_object(stream: _JsonStream, columns: Columns) -> Iterator[tuple[int, 
             raise RowError(_SEVERAL_LISTS.format(", ".join(lists)))
         for _ in stream.items():
             line, values = stream.line, stream.decode()
-            if not (isinstance(values, dict) and mentions(values, columns, "prompt")):
+            if not (isinstance(values, dict) and marks_a_task(values, columns)):
                 raise RowError(TOO_LARGE)
             yield line, values
     if not lists or stream.next_is("."):

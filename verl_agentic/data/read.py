@@ -9,6 +9,7 @@ from typing import Any
 from verl_agentic.data.columns import (
     GROUND_TRUTH,
     Columns,
+    OptionalPrompt,
     Role,
     find,
     fold,
@@ -38,12 +39,14 @@ _VERL_OBJECTS = ("reward_model", "extra_info", "tools_kwargs", "interaction_kwar
 _VERL_SPELLING = {fold(name): name for name in (*_VERL_OBJECTS, "data_source", "agent_name")}
 
 
-def read_tasks(path: str | Path, columns: Columns | None = None) -> list[Task]:
+def read_tasks(path: str | Path, columns: Columns | None = None, *, needs_prompts: bool = True) -> list[Task]:
     """The tasks in a file, in a dataset folder, or in the files that a pattern such as `train-*.parquet` matches.
 
-    Raises `InputError`, with the file, the row and the cause, rather than leave a row out.
+    Raises `InputError`, with the file, the row and the cause, rather than leave a row out. Without `needs_prompts`, the
+    tasks of a file that has none get an empty `prompt`.
     """
     columns = columns or Columns()
+    columns = columns if needs_prompts else OptionalPrompt(**columns.model_dump())
     try:
         rows = [_checked(row) for file in task_files(Path(path).expanduser()) for row in _file_rows(file, columns)]
     except OSError as error:
@@ -61,7 +64,9 @@ def read_tasks(path: str | Path, columns: Columns | None = None) -> list[Task]:
     for row, task_id in zip(rows, ids, strict=True):
         with row.place.blamed():
             prompt = _alpaca(row.values) if is_alpaca else pick(row.values, prompt_names, "prompt")
-            tasks.append(_task(row.values, task_id, id_name, prompt, answer_names))
+            # `write_tasks` stores an empty list, so that a file can mix tasks with and without a prompt.
+            has_none = not needs_prompts and (not prompt_names or list(prompt.values()) == [[]])
+            tasks.append(_task(row.values, task_id, id_name, prompt, answer_names, has_none))
     if not answer_names and len({task.answer is None for task in tasks}) > 1:
         row = next(row for row, task in zip(rows, tasks, strict=True) if task.answer is None)
         raise row.place.error("the conversation ends without a reply to be its answer, though other rows have one.")
@@ -114,6 +119,11 @@ def _choose(rows: Sequence[Row], columns: Columns, role: Role) -> list[str]:
                     return present
     if role == "answer" and not columns.answer:
         return []
+    if role == "prompt" and isinstance(columns, OptionalPrompt) and not columns.prompt:
+        if typo := misspelt(keys, role):
+            cause = "%s has no prompts. If they are in '%s', name it as the prompt's column."
+            logger.warning(cause, rows[0].place.file, typo)
+        return []
     if empty := [path for name in names(columns, role) for path in find(rows[0].values, name)]:
         raise rows[0].place.error(f"the {role} ('{empty[0]}') is empty, in every row.")
     raise rows[0].place.error(missing_column(rows[0].values, columns, role))
@@ -153,9 +163,14 @@ def _alpaca(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _task(
-    values: dict[str, Any], task_id: str, id_name: str | None, prompt: dict[str, Any], answer_names: list[str]
+    values: dict[str, Any],
+    task_id: str,
+    id_name: str | None,
+    prompt: dict[str, Any],
+    answer_names: list[str],
+    has_no_prompt: bool,
 ) -> Task:
-    messages, reply = _conversation(values, prompt)
+    messages, reply = ([], None) if has_no_prompt else _conversation(values, prompt)
     row_tools(values)  # A bad schema is found now, and not when its task comes up.
     if answer_names in ([], [GROUND_TRUTH]):  # verl's files may mix in tasks that have no answer.
         answers = find(values, GROUND_TRUTH)
