@@ -93,7 +93,7 @@ class _Trainer(PPOTrainer):
     def _log_samples(self, groups: Sequence[Group]) -> None:
         pairs = [(group.task, episode) for group in groups for episode in group.counted]
         self._maybe_log_val_generations(
-            inputs=[task.prompt[-1]["content"] for task, _ in pairs],
+            inputs=[task.prompt[-1]["content"] if task.prompt else task.id for task, _ in pairs],
             outputs=["\n".join(turn.text for turn in episode.turns) for _, episode in pairs],
             scores=[episode.total_reward for _, episode in pairs],
         )

@@ -54,11 +54,13 @@ def data(
     prompt: Annotated[str, option("COLUMN", "The column with the prompt; a.b reaches inside a.")] = "",
     answer: Annotated[str, option("COLUMN", "The column with the answer.")] = "",
     id: Annotated[str, option("COLUMN", "The column with the id.")] = "",
+    no_prompt: Annotated[bool, option(None, "The environment opens the episodes.", "--no-prompt")] = False,
 ) -> None:
     """Print a file's tasks as they are read, in JSON Lines."""
     from verl_agentic.data import Columns, read_tasks
 
-    for task in read_tasks(file, Columns(prompt=prompt or None, answer=answer or None, id=id or None)):
+    columns = Columns(prompt=prompt or None, answer=answer or None, id=id or None)
+    for task in read_tasks(file, columns, needs_prompts=not no_prompt):
         shown = {"id": task.id, "prompt": task.prompt, "answer": task.answer}
         line = json.dumps({**shown, "extra": task.extra} if task.extra else shown, ensure_ascii=False)
         sys.stdout.buffer.write(f"{line}\n".encode())  # JSON is UTF-8, whatever the locale.

@@ -46,6 +46,7 @@ from verl_agentic.recipe.verl_setup import derive_from_tasks
 from verl_agentic.rollout.config import EnvironmentConfig
 
 Split = Literal["train", "val"]
+_OPENING_KEYS = tuple(f"agentic.{name}" for name in ("plugins", "tools", "environment", "environments"))
 
 
 def load_recipe(name: str, overrides: Sequence[str] = (), is_stock: bool = False) -> Recipe:
@@ -140,9 +141,11 @@ def _read_split(draft: Draft, recipe: Recipe, split: Split) -> list[Task]:
     tasks = []
     for name, environment in recipe.environments.items():
         key = f"agentic.environments.{name}.{split}_files" if draft["agentic.environments"] else f"data.{split}_files"
+        # A plugin that could not be built may be the one that opens the episodes.
+        needs_prompts = environment.needs_prompts and not draft.is_blamed(*_OPENING_KEYS)
         with checking(draft):
             try:
-                tasks += (own := _sample(draft, _read(name, environment, split), split))
+                tasks += (own := _sample(draft, _read(name, environment, split, needs_prompts), split))
             except InputError as error:
                 raise InputError(f"{key}: {error}") from None
             if split == "train" and not own:
@@ -158,7 +161,7 @@ def _resolve_validation(draft: Draft, has_tasks: bool) -> None:
     draft["trainer.test_freq"], draft["trainer.val_before_train"] = -1, False
 
 
-def _read(name: str, environment: EnvironmentConfig, split: Split) -> list[Task]:
+def _read(name: str, environment: EnvironmentConfig, split: Split, needs_prompts: bool) -> list[Task]:
     """Each id is made unique in the run by the environment, the split and, if there are several, the file."""
     files = as_list(getattr(environment, f"{split}_files"))
     seen: Counter[str] = Counter()
@@ -168,7 +171,7 @@ def _read(name: str, environment: EnvironmentConfig, split: Split) -> list[Task]
         seen[stem] += 1
         label = stem if seen[stem] == 1 else f"{stem}#{seen[stem]}"
         source = f"{label}/" if len(files) > 1 else ""
-        for task in read_tasks(file, environment.columns):
+        for task in read_tasks(file, environment.columns, needs_prompts=needs_prompts):
             tasks.append(replace(task, id=f"{name}/{split}/{source}{task.id}", environment=name))
     return tasks
 

@@ -85,6 +85,12 @@ class EnvironmentConfig(EnvironmentKeys):
     def shapers(self) -> list[Any]:
         return [reward for reward in self.rewards if not isinstance(reward, Verifier)]
 
+    @property
+    def needs_prompts(self) -> bool:
+        """False if the environment, one that it wraps, or a tool opens each episode."""
+        builders = [plugin for plugin in self.environment.walk() if isinstance(plugin, EnvironmentBuilder)]
+        return not any(each.opens_episodes for each in builders) and not any(tool.is_environment for tool in self.tools)
+
     def own_plugins(self) -> list[Plugin]:
         return [*self.tools, self.tool_manager, self.agent, self.environment, *self.rewards]
 

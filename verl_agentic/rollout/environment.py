@@ -39,7 +39,10 @@ class Environment:
         self.inner = inner
 
     async def open(self) -> Observation:
-        """The first observation. Its `reply` is added to the prompt. A fork of an open one is not opened again."""
+        """The first observation. A fork of an open one is not opened again.
+
+        Its `reply` is added to the prompt, and a system message in it to the prompt's own.
+        """
         return await self.inner.open()
 
     async def step(self, turn: Turn) -> Observation | None:
@@ -73,6 +76,8 @@ class EnvironmentBuilder(Plugin):
     kind: ClassVar[str] = "environment"
     gives_rewards: ClassVar[bool] = False
     """Whether its observations carry rewards, so that the recipe needs no verifier."""
+    opens_episodes: ClassVar[bool] = False
+    """Whether its first observation says what to do, so that a task needs no prompt."""
 
     @abstractmethod
     def build(self, tools: Environment, task: Task, seed: int) -> Environment:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from verl_agentic.episode import Call, Episode, Message, Parent, Result, StopReason, Turn
-from verl_agentic.errors import InfrastructureError, TrainingError
+from verl_agentic.errors import InfrastructureError, InputError, TrainingError
 from verl_agentic.plugin.base import Plugin
 from verl_agentic.rollout.environment import Environment
 from verl_agentic.rollout.faults import (
@@ -172,7 +172,13 @@ class LiveEpisode:
             if isinstance(first.reply, str):
                 messages = add_to_message(messages, "user", first.reply)
             else:
-                messages += first.reply or []
+                for message in first.reply or []:
+                    if message["role"] == "system":
+                        messages = add_to_message(messages, "system", message["content"])
+                    else:
+                        messages.append(message)
+            if not start.prompt and all(message["role"] == "system" for message in messages):
+                raise InputError(f"task {self.tree.task.id} has no prompt, and its environment opened with no message")
             for guide in start.guides:
                 messages = await guide.guide(messages, self.episode, self.tree)
                 if not isinstance(messages, list):

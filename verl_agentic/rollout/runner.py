@@ -69,7 +69,8 @@ class RolloutRunner:
     async def prompt_length(self, task: Task) -> int:
         """Tokens in the task's prompt, before any guidance or environment's opening."""
         environment, toolbox = self._recipe.environments[task.environment], self._toolbox(task)
-        messages = EpisodeStart(task.prompt).messages(environment.system_prompt, toolbox)
+        prompt = task.prompt or [{"role": "user", "content": ""}]  # Chat templates refuse an empty conversation.
+        messages = EpisodeStart(prompt).messages(environment.system_prompt, toolbox)
         return len(self._chat.encode_rendered(self._chat.render(messages, toolbox.schemas)))
 
     def _toolbox(self, task: Task) -> Toolbox:

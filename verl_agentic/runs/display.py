@@ -113,7 +113,8 @@ class Display:
 
 
 def _transcript(task: Task, episode: Episode) -> Text:
-    text = _text(f"{task.prompt[-1]['content']}\n", "dim")
+    opening = task.prompt or (episode.turns[0].context if episode.turns else None)
+    text = _text(f"{opening[-1]['content']}\n" if opening else "", "dim")
     for turn in episode.turns:
         text += _text(turn.text, "cyan")
         if isinstance(turn.reply, str):
