@@ -1,8 +1,11 @@
 """What the rollout loop asks of an inference server: tokens in, tokens out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+POLICY = "policy"
+"""The name of the recipe's own model, and the role of a turn that has no other."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,22 @@ class Generator(Protocol):
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
         """The log-probability of each token of `continuation` at temperature 1, teacher-forced."""
         ...
+
+
+@dataclass(frozen=True)
+class Generators:
+    """The generators of a run with several models. As a `Generator` itself, it is the policy's."""
+
+    policy: Generator
+    by_role: Mapping[str, Generator]
+    """Any other role is the policy's."""
+
+    async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
+        return await self.policy.generate(prompt, sampling, route)
+
+    async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
+        return await self.policy.score(prompt, continuation, route)
+
+
+def generator_for(role: str, generator: Generator) -> Generator:
+    return generator.by_role.get(role, generator.policy) if isinstance(generator, Generators) else generator

@@ -13,6 +13,7 @@ from verl_agentic.episode import Episode, Message, Segment, Turn
 from verl_agentic.errors import InfrastructureError, TrainingError
 from verl_agentic.plugin.base import derive_seed
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, generator_failures, is_infrastructure
+from verl_agentic.rollout.generator import POLICY, generator_for
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import PromptSource, add_to_message, with_system_prompt
@@ -118,6 +119,8 @@ class TurnWriter:
     async def _begin(self, turn: Turn, opening: Opening) -> Turn:
         """Gives a new turn its prompt, if it starts a row, and its forced opening."""
         turns, transcript = self.episode.turns, self.transcript
+        if turn.role == POLICY:  # So a strategy can cast the episodes of an agent that knows no roles.
+            turn.role = str(self.episode.labels.get("role", POLICY))
         turn.prompt = self._prompt(turn.context)
         await self._add_notes(turn)
         if turns and turn.context is not None:
@@ -173,6 +176,7 @@ async def _sample_action(
     A request also ends when new weights abort it, or at a stop string that doesn't count, as in reasoning.
     """
     turn = episode.turns[-1]
+    generator = generator_for(turn.role, shared.generator)
     while not transcript.complete:
         sampled = turn.action_tokens
         if (room := min(transcript.room, limit - sampled)) <= 0:
@@ -181,7 +185,7 @@ async def _sample_action(
         stop = transcript.stops_for(turn)
         sampling = replace(shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids)
         with generator_failures():
-            sample = await shared.generator.generate(transcript.ids, sampling, _route(episode, shared))
+            sample = await generator.generate(transcript.ids, sampling, _route(episode, shared))
         shared.generated_tokens += len(sample.ids)
         if not math.isfinite(sum(sample.logprobs)):
             where = f"episode {episode.id} of task {shared.task.id}"

@@ -8,6 +8,7 @@ from verl_agentic.episode import Episode, Group
 from verl_agentic.plugin.base import Need
 from verl_agentic.training.checks import check_numbers
 from verl_agentic.training.engine import Engine, Metrics
+from verl_agentic.training.engines import Engines
 from verl_agentic.training.rows import by_episode, changes_context, episode_rows, rows_of, store
 from verl_agentic.training.run import Run
 
@@ -30,17 +31,17 @@ def add_old_logprobs(run: Run, groups: Sequence[Group]) -> Metrics:
     return metrics
 
 
-def add_reference_logprobs(engine: Engine, groups: Sequence[Group]) -> None:
+def add_reference_logprobs(engine: Engine | Engines, groups: Sequence[Group]) -> None:
     if rows := rows_of(groups):
         store("ref_logprobs", groups, rows, engine.reference_logprobs(rows))
 
 
-def add_values(engine: Engine, groups: Sequence[Group]) -> None:
+def add_values(engine: Engine | Engines, groups: Sequence[Group]) -> None:
     if rows := rows_of(groups):
         store("values", groups, rows, engine.values(rows))
 
 
-def add_kl_penalty(engine: Engine, groups: Sequence[Group]) -> Metrics:
+def add_kl_penalty(engine: Engine | Engines, groups: Sequence[Group]) -> Metrics:
     episodes = [episode for group in groups for episode in group.episodes if episode.action_tokens]
     logprobs = {episode: episode.array("old_logprobs") for episode in episodes}
     # The reference's follow the trained prompt and the old ones the sampled prompt, so those two must not be compared.

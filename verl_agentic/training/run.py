@@ -13,6 +13,7 @@ from verl_agentic.rollout.generator import Generator
 from verl_agentic.rollout.runner import RolloutRunner
 from verl_agentic.training.config import TrainingConfig
 from verl_agentic.training.engine import Engine
+from verl_agentic.training.engines import Engines
 from verl_agentic.training.fault_monitor import FaultMonitor
 from verl_agentic.training.rollout_queue import RolloutQueue
 from verl_agentic.training.task_order import TaskOrder
@@ -30,7 +31,7 @@ class Run:
 
     recipe: TrainingConfig
     tasks: TaskOrder
-    engine: Engine
+    engine: Engine | Engines
     generator: Generator
     workers: Workers
     queue: RolloutQueue | None = None

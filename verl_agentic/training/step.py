@@ -15,7 +15,8 @@ from verl_agentic.training import passes
 from verl_agentic.training.advantage import assign_advantages
 from verl_agentic.training.checks import check_numbers
 from verl_agentic.training.config import TrainingConfig
-from verl_agentic.training.engine import Metrics
+from verl_agentic.training.engine import Engine, Metrics
+from verl_agentic.training.engines import for_each_model
 from verl_agentic.training.mini_batch import mini_batches
 from verl_agentic.training.plugin_state import for_workers, updated_states
 from verl_agentic.training.rollout_queue import staleness
@@ -71,25 +72,32 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
         else:
             groups = []
 
-    # 4. Take an optimiser step on each mini-batch of whole groups.
-    log = UpdateLog(options.policy.epochs)
-    if Need.CRITIC in needs:
-        with timed("update_critic"):
-            for batch, last in mini_batches(groups, options.critic, context):
-                if batch.rows:
-                    log.add_critic(engine.update_critic(batch, ends_step=last))
-    if step >= options.critic_warmup:
-        with timed("update_actor"):
-            for index, (batch, last) in enumerate(mini_batches(groups, options.policy, context)):
-                needed = prepare_update(run, batch, weights_changed=index > 0)
-                log.add_policy(engine.update_policy(needed, ends_step=last), batch, needed)
+    # 4. Update each model, on the turns of its own roles.
+    metrics |= for_each_model(engine, groups, partial(_update, run, context))
 
     # 5. Hand the generator the new weights, and let the plugins remember the step.
     engine.sync_generator()
     _update_states(run, rolled_out, context)
     if run.queue:
         metrics |= staleness(rolled_out, step)
-    return rolled_out, metrics | log.metrics() | summarize(rolled_out, list(recipe.environments)) | context.metrics
+    return rolled_out, metrics | summarize(rolled_out, list(recipe.environments)) | context.metrics
+
+
+def _update(run: Run, context: Context, engine: Engine, groups: Sequence[Group]) -> Metrics:
+    """Takes an optimiser step of one model, and of any critic of its, on each mini-batch of whole groups."""
+    options, metrics = run.recipe.training, Metrics()
+    log = UpdateLog(options.policy.epochs)
+    if Need.CRITIC in run.recipe.needs():
+        with _timed(metrics, "update_critic"):
+            for batch, last in mini_batches(groups, options.critic, context):
+                if batch.rows:
+                    log.add_critic(engine.update_critic(batch, ends_step=last))
+    if context.step >= options.critic_warmup:
+        with _timed(metrics, "update_actor"):
+            for index, (batch, last) in enumerate(mini_batches(groups, options.policy, context)):
+                needed = prepare_update(run, engine, batch, weights_changed=index > 0)
+                log.add_policy(engine.update_policy(needed, ends_step=last), batch, needed)
+    return metrics | log.metrics()
 
 
 def validate(run: Run, tasks: Sequence[Task], step: int) -> tuple[list[Group], Metrics]:

@@ -6,21 +6,21 @@ from statistics import fmean
 import numpy as np
 
 from verl_agentic.plugin.base import Need
-from verl_agentic.training.engine import Metrics
+from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.objective import Objective
 from verl_agentic.training.rows import changes_context
 from verl_agentic.training.run import Run
 
 
-def prepare_update(run: Run, batch: MiniBatch, weights_changed: bool) -> MiniBatch:
+def prepare_update(run: Run, engine: Engine, batch: MiniBatch, weights_changed: bool) -> MiniBatch:
     """Lets the losses prepare their targets, and returns the rows that can change the gradient."""
     options = run.recipe.training
     if Need.CURRENT_LOGPROBS in run.recipe.needs() and batch.rows:
         # A plugin may give a replay the old log-probabilities of the weights that sampled it.
         differ = any(row.episode.replayed or changes_context(row.episode) for row in batch.rows)
         if weights_changed or options.trusts_generator or differ:
-            logprobs, entropy = run.engine.logprobs_and_entropy(batch.rows)
+            logprobs, entropy = engine.logprobs_and_entropy(batch.rows)
         else:
             logprobs, entropy = batch.per_token["old_logprobs"], batch.per_token["old_entropy"]
         batch.per_token |= {"logprobs": logprobs, "entropy": entropy}
