@@ -80,7 +80,7 @@ MISTAKES = {
     "agentic.shapers=[{name:bonus,wants:[gain]}]": ["agentic.shapers", "'gain'"],
     "agentic.advantage=doubled": ["agentic.advantage", "List one before it"],
     "agentic.advantage=[grpo,grpo]": ["agentic.advantage.1", "only the first"],
-    "agentic.loss=[]": ["agentic.loss", "at least one"],
+    "agentic.loss=[] agentic.advantage=gae": ["agentic.loss", "at least one"],
     "agentic.rewards=[]": ["agentic.rewards", "verifier"],
     "critic.enable=true": ["critic.enable", "no plugin"],
 }

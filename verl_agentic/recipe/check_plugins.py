@@ -102,7 +102,7 @@ def resolve_packing(draft: Draft, keys: Nested) -> None:
 
 def _check_objective(recipe: Recipe) -> None:
     if not recipe.loss:
-        raise InputError("agentic.loss: name at least one loss")
+        return _check_no_loss(recipe)
     if not recipe.advantage:
         raise InputError("agentic.advantage: name an estimator")
     estimator, *transforms = recipe.advantage
@@ -113,6 +113,12 @@ def _check_objective(recipe: Recipe) -> None:
         if not advantage.transforms:
             cause = f"the {advantage} is an estimator, and only the first may be"
             raise InputError(f"agentic.advantage.{index}: {cause}. Write agentic.advantage={advantage.name}")
+
+
+def _check_no_loss(recipe: Recipe) -> None:
+    for plugin in recipe.all_plugins():
+        if plugin.kind == "advantage" or plugin.needs() & (set(Need) - {Need.FORKS, Need.SCORING}):
+            raise InputError(f"agentic.loss: the {plugin} works only in a run that has at least one loss")
 
 
 def is_scored(environment: EnvironmentConfig) -> bool:

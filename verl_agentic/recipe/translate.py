@@ -36,8 +36,11 @@ _MARGIN = 16
 def derive_plugins(draft: Draft, keys: Nested, registry: Registry) -> None:
     """Writes the plugins that verl's keys stand for into `keys`. Doing it twice changes nothing more."""
     derive = _Derivation(draft, keys, registry)
-    derive.advantage()
-    derive.loss()
+    if keys["loss"] != []:
+        derive.advantage()
+        derive.loss()
+    elif keys["advantage"] == KEYS["advantage"].default:
+        keys["advantage"] = []
     derive.selector()
     derive_episodes(draft, keys)
 

@@ -56,7 +56,7 @@ class TrainingConfig(RolloutConfig):
     advantage: list[Advantage] = chosen("grpo")
     """An estimator, then any transforms."""
     loss: list[Loss] = chosen("ppo_clip")
-    """One loss, or terms that are added by their `weight`."""
+    """One loss, or terms that are added by their `weight`. With `[]`, the engine computes no gradient."""
     max_failure_rate: float = Field(0.25, ge=0, le=1)
     """The run stops when the infrastructure fails a larger share of the latest episodes."""
     prices: Prices = Field(default_factory=Prices)
