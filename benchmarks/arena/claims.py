@@ -20,7 +20,7 @@ DEFAULT_CLAIM = {"says": "It learns more than GRPO from as many tokens.", "tasks
 _LISTED = ("selector", "guide", "tool", "signal", "shaper", "reward")
 """The kinds whose recipe key is their plural."""
 
-Measure = Literal["accuracy", "reliability", "calls", "turns"]
+Measure = Literal["accuracy", "reliability", "pass_rate", "calls", "turns"]
 
 
 class Claim(BaseModel):

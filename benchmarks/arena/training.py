@@ -66,6 +66,7 @@ def _measure(family: Family, groups: Sequence[Group]) -> Measures:
         "accuracy": accuracy,
         # BAPO's: precision, weighted towards accuracy by the share of abstentions.
         "reliability": accuracy + abstained * accuracy,
+        "pass_rate": fmean(any(family.solved(each, group.task) for each in group.counted) for group in groups),
         "calls": fmean(episode.tool_calls for episode, _ in played),
         "turns": fmean(len(episode.turns) for episode, _ in played),
     }

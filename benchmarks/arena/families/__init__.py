@@ -118,6 +118,16 @@ FAMILIES: dict[str, Family] = {
         steps=20,
         budget=2000,
     ),
+    "guesses": Quiz(
+        about="As `team`, for one agent with two tries, where the answer is one of two at random.",
+        ambiguous=True,
+        max_turns=1,
+        tasks_per_step=32,
+        steps=20,
+        budget=5000,
+        test_tasks=128,
+        overrides=("actor_rollout_ref.rollout.n=2", "actor_rollout_ref.rollout.val_kwargs.n=2"),
+    ),
     "drafts": Quiz(
         about="As `team`, for one agent that may have up to three drafts graded before it answers.",
         drafts=True,

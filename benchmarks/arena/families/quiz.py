@@ -34,6 +34,8 @@ class Facts(NamedTuple):
 class Quiz(Family):
     drafts: bool = False
     """Whether the policy may have answers graded before it gives one."""
+    ambiguous: bool = False
+    """Whether a question's answer is one of two, at random."""
 
     def words(self) -> Sequence[str]:
         tags = ("<answer>", "</answer>", "<draft>", "</draft>", "small", "large")
@@ -45,7 +47,7 @@ class Quiz(Family):
 
     def task(self, rng: Random) -> tuple[str, str, dict[str, Any]]:
         kind = rng.randrange(KINDS)
-        return f"[kind{kind}]", _right(kind), {}
+        return f"[kind{kind}]", _right(kind + (self.ambiguous and rng.randrange(2))), {}
 
     def solved(self, episode: Episode, task: Task) -> bool:
         """A team that answers in parts is right if every part is."""

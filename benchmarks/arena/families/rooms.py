@@ -58,7 +58,9 @@ class Rooms(Family):
         layout[: self.shuffled] = rng.sample(layout[: self.shuffled], self.shuffled)
         signs = [unused.pop() if room == "?" else KNOWN if room == "k" else HALL for room in layout]
         actions = [{"name": "go", "arguments": {"door": f"[door{self.door(sign)}]"}} for sign in signs]
-        return "".join(f"[sign{sign}]" for sign in sorted(signs)), None, {"signs": signs, "reference_actions": actions}
+        waypoints = [*(f"[room{room}]" for room in range(1, len(signs))), OUT]
+        columns = {"signs": signs, "reference_actions": actions, "waypoints": waypoints}
+        return "".join(f"[sign{sign}]" for sign in sorted(signs)), None, columns
 
     def door(self, sign: int) -> int:
         return sign % self.doors

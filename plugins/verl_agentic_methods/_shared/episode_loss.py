@@ -49,15 +49,15 @@ class EpisodeLoss(Loss):
     multiplies each row's part of the log-ratio by that slope, which by the chain rule gives the loss's gradient.
     """
 
-    against: ClassVar[Need]
-    """The policy that the log-ratios are against."""
+    against: ClassVar[Need | None]
+    """The policy that the log-ratios are against. With None they are plain log-probabilities."""
 
     @abstractmethod
     def objective(self, episodes: Episodes) -> Tensor:
         """The mini-batch's loss."""
 
     def needs(self) -> set[str]:
-        return {self.against, Need.CURRENT_LOGPROBS}
+        return {Need.CURRENT_LOGPROBS, *([self.against] if self.against else [])}
 
     def left_out(self, batch: LossBatch) -> Tensor:
         """Marks the rows whose episodes the objective doesn't see: those that have tokens, of which none is trained."""
@@ -70,7 +70,8 @@ class EpisodeLoss(Loss):
         left_out = self.left_out(batch)
         row_of = {index: row for row, index in enumerate(episode.tolist()) if not left_out[row]}
         rows = torch.tensor(list(row_of.values()), dtype=torch.long)
-        log_ratios = episode_sums(batch, batch.row_sum(batch.logprobs - batch[self.against]).double()).detach()
+        anchor = batch[self.against] if self.against else 0
+        log_ratios = episode_sums(batch, batch.row_sum(batch.logprobs - anchor).double()).detach()
         with torch.enable_grad():
             loss = self.objective(Episodes(log_ratios.requires_grad_()[episode[rows]], batch, rows))
             (slopes,) = torch.autograd.grad(loss, log_ratios)

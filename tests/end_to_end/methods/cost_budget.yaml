@@ -1,0 +1,2 @@
+# A budget that the toy game exceeds.
+with: [agentic.shapers.cost_budget.budget=0.1]

@@ -1,0 +1,1 @@
+both: ["agentic.plugins=[toy.py,{here}/stale.py]", "agentic.signals=[{name: stale}]"]

@@ -1,0 +1,1 @@
+both: ['data.train_files={here}/waypoints.jsonl']
