@@ -115,19 +115,22 @@ def check_side_models(draft: Draft, recipe: Recipe) -> None:
             if draft.backend == "cpu" and any(model.gpus for model in instances_in(value, SideModel)):
                 raise InputError(f"the `{name}` of the {plugin} asks for a GPU, which backend=cpu has none of")
         for teacher in plugin.teachers():
-            if teacher.url is None and (difference := _token_difference(policy, teacher.path)):
+            if teacher.url is None and (difference := token_difference(policy, teacher.path)):
                 raise InputError(
                     f"the {plugin} gives the policy's token ids to {teacher.path}, whose tokenizer differs: "
                     f"{difference}. Name a model of the policy's family"
                 )
 
 
-def _token_difference(policy: str, teacher: str) -> str | None:
-    """The first id that means another token to the teacher. None if there is none, or a tokenizer cannot be read."""
-    if policy == teacher or (ours := _tokens(policy)) is None or (theirs := _tokens(teacher)) is None:
+def token_difference(policy: str, other: str, both_ways: bool = False) -> str | None:
+    """The first id that means another token to the other model. None if there is none, or a tokenizer cannot be read.
+
+    Ids that only the other has count `both_ways`.
+    """
+    if policy == other or (ours := _tokens(policy)) is None or (theirs := _tokens(other)) is None:
         return None
-    index = next((index for index, token in ours.items() if theirs.get(index) != token), None)
-    return None if index is None else f"id {index} is {ours[index]!r} to the policy and {theirs.get(index)!r} to it"
+    index = next((each for each in (ours | theirs if both_ways else ours) if theirs.get(each) != ours.get(each)), None)
+    return None if index is None else f"id {index} is {ours.get(index)!r} to the policy and {theirs.get(index)!r} to it"
 
 
 def _tokens(model: str) -> dict[int, str] | None:

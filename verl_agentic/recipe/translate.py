@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.base import Need
@@ -14,9 +14,10 @@ from verl_agentic.plugin.choices import Choice
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.compose import Draft, Origin
 from verl_agentic.recipe.models import context_length
-from verl_agentic.recipe.nested import Nested
+from verl_agentic.recipe.named_model import NamedModel, trained
+from verl_agentic.recipe.nested import Nested, literal
 from verl_agentic.recipe.recipe import KEYS, Recipe
-from verl_agentic.recipe.verl_keys import ACTOR, plugin_keys
+from verl_agentic.recipe.verl_keys import ACTOR, FIRST_REPLICA, MODEL, PER_MODEL, ROLLOUT, plugin_keys
 from verl_agentic.recipe.verl_setup import derive_episodes
 from verl_agentic.rollout.config import Phase, RolloutOptions
 from verl_agentic.training.config import Schedule, TrainingOptions
@@ -208,4 +209,35 @@ def config_for_verl(recipe: Recipe, checkpoint: Path | None) -> DictConfig:
         worker.rollout.router_config_path = str(_NO_ROUTER)
     else:
         worker.rollout.max_model_len = _server_context(config, Need.SCORING in recipe.needs())
+    return config
+
+
+def model_configs(recipe: Recipe) -> dict[str, DictConfig]:
+    """For each trained model of `agentic.models`, the recipe's config as if that model were the policy."""
+    configs, latest, first_replica = {}, recipe.config, 0
+    for name, model in trained(recipe.models).items():
+        first_replica += latest.trainer.nnodes * latest.trainer.n_gpus_per_node
+        configs[name] = latest = _config_of(model, recipe.config, recipe.backend)
+        OmegaConf.update(latest, f"{ROLLOUT}.custom", {FIRST_REPLICA: first_replica}, force_add=True)
+    return configs
+
+
+def _config_of(model: NamedModel, policy: DictConfig, backend: str) -> DictConfig:
+    config, settings = copy.deepcopy(policy), policy.actor_rollout_ref.model
+    changes: Nested = {}
+    for name, (key, *followers) in PER_MODEL.items():
+        if (value := getattr(model, name)) is not None:
+            old = OmegaConf.select(policy, key)
+            changes |= {each: value for each in (key, *followers) if OmegaConf.select(policy, each) == old}
+    if backend == "megatron" and model.lora_rank is not None:
+        changes[f"{MODEL}.lora.rank"] = changes.pop(f"{MODEL}.lora_rank")
+    if has_other_weights := model.path not in (None, settings.path):  # It is prompted in the policy's chat template.
+        changes |= {
+            f"{MODEL}.tokenizer_path": settings.tokenizer_path or settings.path,
+            f"{MODEL}.hf_config_path": None,
+        }
+    if has_other_weights or model.lora_rank is not None:  # The policy's first adapter would not fit.
+        changes |= {f"{MODEL}.lora_adapter_path": None, f"{MODEL}.lora.adapter_path": None}
+    for key, value in changes.items():
+        OmegaConf.update(config, key, literal(value))
     return config

@@ -317,6 +317,17 @@ IGNORED_BY: Mapping[str, Refusals] = {
     },
 }
 
+PER_MODEL = {
+    "path": Keys("model.path critic.model.path rollout.prometheus.served_model_name"),
+    "lr": Keys("actor.optim.lr"),
+    "lora_rank": Keys("model.lora_rank"),
+    "n_gpus_per_node": Keys("trainer.n_gpus_per_node rollout.n_gpus_per_node"),
+    "nnodes": Keys("trainer.nnodes"),
+}
+"""The key that each setting of `agentic.models` replaces for its model, then the keys that follow that by default."""
+FIRST_REPLICA = "first_replica"
+"""In `rollout.custom`: where a model's servers start their numbers, by which verl names their actors and sockets."""
+
 
 def by_key(*rows: Sequence[Keys]) -> dict[str, Keys]:
     """Each full name in these rows, with what the table says of it."""

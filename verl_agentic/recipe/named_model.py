@@ -1,0 +1,70 @@
+"""An entry of `agentic.models`: a model beside the policy, and the roles that it plays."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from verl_agentic.plugin.choices import Section
+from verl_agentic.rollout.generator import POLICY
+from verl_agentic.side_models.model import SideModel
+
+FOLDER = "models"
+"""The folder of a checkpoint, or of an exported model, that has one for each trained model but the policy."""
+
+
+class NamedModel(Section):
+    """It is trained unless it is `frozen`. What it leaves unset is as for the policy."""
+
+    roles: list[str] | None = Field(None, min_length=1)
+    """The roles whose turns it plays. By default, the one with its name."""
+    path: str | None = Field(None, min_length=1)
+    """Its first weights: a folder or a name on the Hugging Face Hub, with the policy's vocabulary."""
+    lr: NonNegativeFloat | None = None
+    """Its learning rate."""
+    lora_rank: NonNegativeInt | None = None
+    """Above 0, only a LoRA adapter is trained."""
+    n_gpus_per_node: PositiveInt | None = None
+    """Its ranks on each of its nodes. They are its own, and so are their GPUs."""
+    nnodes: PositiveInt | None = None
+    """How many nodes it has ranks on."""
+    frozen: SideModel | None = None
+    """A side model, local or on a server, that plays the roles and is never trained."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_nothing(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _check_frozen(self) -> Self:
+        given = [name for name, value in self if value is not None and name not in ("roles", "frozen")]
+        if self.frozen and given:
+            raise ValueError(f"`{given[0]}` is for a trained model, so it cannot go with `frozen`")
+        return self
+
+
+def _checked(models: dict[str, NamedModel]) -> dict[str, NamedModel]:
+    """A name becomes part of keys, of folders and of Ray's names."""
+    cast: dict[str, str] = {}
+    for name, model in models.items():
+        if name == POLICY:
+            raise ValueError(f"'{POLICY}' is the model of actor_rollout_ref, which plays the roles that no other has")
+        if name == "name" or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+            raise ValueError(f"'{name}' cannot name a model. Use small letters, digits, _ and -, and not 'name'")
+        for role in model.roles or [name]:
+            if cast.setdefault(role, name) != name:
+                raise ValueError(f"both '{cast[role]}' and '{name}' would play the role '{role}'")
+    return models
+
+
+NamedModels = Annotated[dict[str, NamedModel], AfterValidator(_checked)]
+
+
+def trained(models: Mapping[str, NamedModel]) -> dict[str, NamedModel]:
+    return {name: model for name, model in models.items() if not model.frozen}
+
+
+def model_of_role(models: Mapping[str, NamedModel]) -> dict[str, str]:
+    return {role: name for name, model in models.items() for role in model.roles or [name]}
