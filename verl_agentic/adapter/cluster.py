@@ -1,5 +1,6 @@
 """Starts or joins a Ray cluster, and places actors on its nodes. A local one listens on loopback only."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,19 @@ def address_to_join(backend: str, config: DictConfig) -> str | None:
     return "auto" if config.trainer.nnodes > 1 and backend != "cpu" else None
 
 
+def pools(config: DictConfig) -> list[tuple[int, int]]:
+    """For each trained model, how many nodes it takes, and how many ranks on each."""
+    nodes, ranks = config.trainer.nnodes, config.trainer.n_gpus_per_node
+    models = [{}, *(model or {} for model in OmegaConf.select(config, "agentic.models", default={}).values())]
+    return [
+        (own.get("nnodes") or nodes, own.get("n_gpus_per_node") or ranks) for own in models if not own.get("frozen")
+    ]
+
+
+def _ranks_per_node(config: DictConfig) -> int:
+    return sum(math.ceil(nodes / config.trainer.nnodes) * ranks for nodes, ranks in pools(config))
+
+
 def worker_environment(backend: str, config: DictConfig, pack_trees: bool) -> dict[str, str]:
     """What verl must find in the environment of every process, this one included, when it is imported."""
     if backend != "cpu":
@@ -49,7 +63,7 @@ def worker_environment(backend: str, config: DictConfig, pack_trees: bool) -> di
         return variables
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     nodes_here = 1 if address_to_join(backend, config) else config.trainer.nnodes
-    threads = max(1, cores // (config.trainer.n_gpus_per_node * nodes_here))
+    threads = max(1, cores // (_ranks_per_node(config) * nodes_here))
     modules = "VERL_USE_EXTERNAL_MODULES"
     return PLATFORM | {
         modules: ",".join(filter(None, [PLATFORM[modules], os.environ.get(modules)])),
@@ -86,7 +100,7 @@ def connect(
             raise InputError(f"no Ray cluster answers at '{address}'. Start one, or set RAY_ADDRESS: {error}") from None
         return
     if backend == "cpu":  # Both are only numbers to Ray.
-        ranks = config.trainer.n_gpus_per_node
+        ranks = _ranks_per_node(config)
         options |= {"num_gpus": ranks, "num_cpus": CPUS_PER_RANK * ranks + 1, "object_store_memory": 2**28}
     options = _merged(options | {"include_dashboard": False, "_temp_dir": scratch}, given)
     with _without_dashboard():

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from omegaconf import OmegaConf
 from pydantic import BaseModel
 
-from verl_agentic.adapter.cluster import CPUS_PER_RANK, connect, nodes_with
+from verl_agentic.adapter.cluster import CPUS_PER_RANK, connect, nodes_with, pools
 from verl_agentic.adapter.doctor import Survey, survey_node
 from verl_agentic.errors import InputError, TrainingError
 from verl_agentic.plugin.base import instances_in
@@ -32,6 +32,7 @@ def check_cluster(recipe: Recipe) -> None:
     """Refuses a cluster that cannot hold the run, before any model is loaded."""
     trainer = recipe.config.trainer
     _check_room(trainer.nnodes, trainer.n_gpus_per_node)
+    _check_room_for_all(pools(recipe.config))
     _check_keys(key_variables(recipe))
     if len(nodes_with("memory")) == 1:
         return
@@ -46,6 +47,7 @@ def key_variables(recipe: Recipe) -> list[str]:
     """The environment variables that its plugins and their side models name in `api_key_env`."""
     plugins = recipe.all_plugins()
     parts = [part for plugin in plugins for _, value in plugin for part in instances_in(value, BaseModel)]
+    parts += [model.frozen for model in recipe.models.values() if model.frozen]
     return sorted({name for each in (*plugins, *parts) if (name := getattr(each, "api_key_env", None))})
 
 
@@ -92,6 +94,20 @@ def _check_room(wanted: int, ranks_each: int) -> None:
             f"{ranks_each} GPU and {CPUS_PER_RANK * ranks_each} CPU of a node's Ray resources. "
             "On the cpu backend both are only numbers: give them to `ray start` as --num-gpus and --num-cpus."
         )
+
+
+def _check_room_for_all(wanted: list[tuple[int, int]]) -> None:
+    """The trained models take their ranks in this order, the widest first."""
+    resources = [node["Resources"] for node in nodes_with("GPU")]
+    free = [int(min(own["GPU"], own.get("CPU", 0) // CPUS_PER_RANK)) for own in resources]
+    widths, room = sorted((ranks for nodes, ranks in wanted for _ in range(nodes)), reverse=True), list(free)
+    for ranks in widths:
+        if max(free) < ranks:
+            raise InputError(
+                f"agentic.models: each trained model has GPUs of its own. They take {widths} on a node each, and the "
+                f"Ray cluster's nodes have room for {room}. Lower trainer.n_gpus_per_node, or a model's own."
+            )
+        free[free.index(max(free))] -= ranks
 
 
 def _check_keys(names: list[str]) -> None:

@@ -160,6 +160,10 @@ class Plugin(BaseModel):
         """The signals, labels and arrays that it supplies."""
         return set()
 
+    def role_names(self) -> set[str]:
+        """The roles that it gives turns, which `agentic.models` can cast. An agent that names none plays `policy`."""
+        return set()
+
     def teachers(self) -> Sequence[Any]:
         """The `SideModel`s that it hands the policy's token ids. Each is checked to have the policy's vocabulary."""
         return ()

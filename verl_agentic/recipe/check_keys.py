@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from verl_agentic.errors import nearest
-from verl_agentic.plugin.choices import plugin_type
+from verl_agentic.plugin.choices import Section, plugin_type
 from verl_agentic.recipe.compose import Draft, base_config
 from verl_agentic.recipe.files import GROUPS
+from verl_agentic.recipe.named_model import NamedModel
 from verl_agentic.recipe.nested import ABSENT, Nested, as_list, is_interpolation, is_under, leaves, lookup
 from verl_agentic.recipe.recipe import KEYS, Recipe, default_keys
 from verl_agentic.recipe.verl_config import (
@@ -40,6 +41,7 @@ from verl_agentic.recipe.verl_setup import is_verl_setup
 from verl_agentic.rollout.config import EnvironmentConfig, EnvironmentKeys
 
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "text", list: "a list", dict: "a mapping"}
+_BY_NAME: dict[str, type[Section]] = {"environments": EnvironmentConfig, "models": NamedModel}
 _MODE = "trainer.v1.trainer_mode"
 _MINI_BATCH = f"{ACTOR}.ppo_mini_batch_size"
 _MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
@@ -70,9 +72,9 @@ def _check_names(draft: Draft, values: Any, fields: Mapping[str, FieldInfo], sec
             raise draft.error(key, f"no such key. {_hint(draft, key, fields)}")
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel) and not plugin_type(field):
             _check_names(draft, value, field.annotation.model_fields, key)
-        elif name == "environments" and isinstance(value, dict):
-            for environment, own in value.items():
-                _check_names(draft, own, EnvironmentConfig.key_fields(), f"{key}.{environment}")
+        elif name in _BY_NAME and isinstance(value, dict):
+            for entry, own in value.items():
+                _check_names(draft, own, _BY_NAME[name].key_fields(), f"{key}.{entry}")
 
 
 def _check_section(draft: Draft, values: Nested, verls: Nested, section: str) -> None:

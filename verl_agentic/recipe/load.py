@@ -23,6 +23,7 @@ from verl_agentic.recipe.check_keys import (
     refuse_unused_keys,
     resolve_batches,
 )
+from verl_agentic.recipe.check_models import check_models
 from verl_agentic.recipe.check_plugins import (
     SCORING_KEYS,
     check_plugins,
@@ -116,6 +117,8 @@ def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], has_held_out: bo
     check_fully(draft, lambda: locate_models(draft))
     check_fully(draft, lambda: check_context(draft))
     check_fully(draft, lambda: check_side_models(draft, recipe))
+    with checking(draft):
+        check_models(draft, recipe)
     recipe.config = draft.resolved()
     check_template(recipe)
 

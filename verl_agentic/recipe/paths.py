@@ -29,7 +29,7 @@ Parameter = tuple[str, Choice, str, FieldInfo]
 
 
 def locate_files(draft: Draft, keys: Nested) -> None:
-    """Makes the paths of tasks, plugin files and the run folder absolute."""
+    """Makes the paths of tasks, plugin files, further models and the run folder absolute."""
     for key, facts in ACCEPTED.items():
         if facts.is_path and (paths := draft[key]) is not None and not str(paths).startswith("pkg://"):
             draft[key] = _locate(draft, key, paths.removeprefix("file://") if isinstance(paths, str) else paths)
@@ -37,6 +37,9 @@ def locate_files(draft: Draft, keys: Nested) -> None:
         for split in {"train_files", "val_files"} & environment.keys():
             environment[split] = _locate(draft, f"agentic.environments.{name}.{split}", environment[split])
     keys["plugins"] = _locate(draft, "agentic.plugins", keys["plugins"])
+    for name, model in keys["models"].items():
+        for each in filter((model or {}).get, ("path", "frozen")):
+            model[each] = _locate_side_model(draft, f"agentic.models.{name}.{each}", model[each])
     draft["agentic.run_dir"] = keys["run_dir"] = _absolute(keys["run_dir"])
     if not draft["trainer.default_local_dir"]:
         raise draft.error("trainer.default_local_dir", "expected a folder, got ''")

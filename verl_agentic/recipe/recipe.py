@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.choices import Derived, plugin_type
+from verl_agentic.recipe.named_model import FOLDER, NamedModels, trained
 from verl_agentic.recipe.nested import Nested
 from verl_agentic.recipe.saved import saved_yaml
 from verl_agentic.rollout.chat import Chat
@@ -23,6 +24,8 @@ class Recipe(TrainingConfig):
 
     run_dir: str = Field("runs/default", min_length=1)
     """The run folder, by default `runs/RECIPE`. A run resumes if this has a checkpoint."""
+    models: NamedModels = {}
+    """Models beside the policy, by name. Each plays some roles, and is trained on their turns or is frozen."""
     max_saved_trees: NonNegativeInt | None = None
     """How many of a training step's trees the run folder keeps. By default, all."""
     pack_trees: bool = False
@@ -76,6 +79,9 @@ class Recipe(TrainingConfig):
         path = Path(trainer.resume_from_path or "").absolute()
         if not (path / "actor").is_dir() or not path.name.startswith("global_step_"):
             raise InputError(f"trainer.resume_from_path: {path} is not a checkpoint, a folder such as global_step_10")
+        for name in trained(self.models):
+            if not (path / FOLDER / name / "actor").is_dir():
+                raise InputError(f"trainer.resume_from_path: {path} has no weights of the model '{name}'")
         return path
 
 

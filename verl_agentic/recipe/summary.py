@@ -34,6 +34,9 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
         f"{trainer.total_training_steps} steps" if trainer.total_training_steps else f"{trainer.total_epochs} epochs"
     )
     yield "model", policy.model.path
+    for name, model in recipe.models.items():
+        weights = f"the frozen {model.frozen.path}" if model.frozen else model.path or policy.model.path
+        yield f"  {name}", f"{weights}, as {', '.join(model.roles or [name])}"
     yield "backend", recipe.backend
     yield "training", f"{length}, {config.data.train_batch_size} tasks x {policy.rollout.n} episodes a step"
     for name, environment in recipe.environments.items():

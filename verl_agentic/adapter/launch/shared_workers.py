@@ -59,7 +59,7 @@ def by_shared_workers(recipes: Sequence[Recipe]) -> list[list[Recipe]]:
     together: dict[object, list[Recipe]] = {}
     for index, recipe in enumerate(recipes):
         restartable = recipe.backend == "cpu" and recipe.config.trainer.v1.trainer_mode == "sync"
-        together.setdefault(_workers_of(recipe) if restartable else index, []).append(recipe)
+        together.setdefault(_workers_of(recipe) if restartable and not recipe.models else index, []).append(recipe)
     return list(together.values())
 
 
