@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 from verl_agentic.episode import Call, Episode, Message, Result, Task, Turn
-from verl_agentic.plugin.base import Plugin
+from verl_agentic.errors import TrainingError
+from verl_agentic.plugin.base import Context, Plugin
+
+CallHandler = Callable[[Call], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Environment:
     def __init__(self, inner: Environment) -> None:
         self.inner = inner
 
+    @cached_property
+    def context(self) -> Context:
+        """Where the run stands, such as whether it is validating."""
+        return self.inner.context
+
     async def open(self) -> Observation:
         """The first observation. A fork of an open one is not opened again.
 
@@ -51,6 +61,13 @@ class Environment:
         None means that there is nothing to answer, so that the turn is the model's final answer.
         """
         return await self.inner.step(turn)
+
+    async def step_with(self, handler: CallHandler, turn: Turn, offered: Collection[str] | None = None) -> Observation:
+        """Has `handler` answer the turn's calls in place of the tools, under their limits and in their format.
+
+        `offered` names what can be called, if not the recipe's tools.
+        """
+        return await self.inner.step_with(handler, turn, offered)
 
     async def call(self, call: Call) -> Result:
         """Runs one call whose result the model is not shown, for a verifier or an agent."""
@@ -68,6 +85,18 @@ class Environment:
     async def close(self) -> None:
         """Frees what it holds, once, however the episode ends. Verifiers that look at it have finished by then."""
         await self.inner.close()
+
+
+class SealedEnvironment(Environment):
+    """That of an imagined episode. Only a handler answers its calls."""
+
+    async def step(self, turn: Turn) -> Observation | None:
+        if turn.calls:
+            await self.call(turn.calls[0])
+        return None
+
+    async def call(self, call: Call) -> Result:
+        raise TrainingError(f"an imagined episode cannot run '{call.name:.80}'. Give `call_tools` a handler")
 
 
 class EnvironmentBuilder(Plugin):

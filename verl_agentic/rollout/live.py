@@ -8,12 +8,14 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from verl_agentic.episode import Call, Episode, Message, Parent, Result, StopReason, Turn
 from verl_agentic.errors import InfrastructureError, InputError, TrainingError
 from verl_agentic.plugin.base import Plugin
-from verl_agentic.rollout.environment import Environment
+from verl_agentic.rollout.decisions import renumber_decisions
+from verl_agentic.rollout.environment import CallHandler, Environment, SealedEnvironment
 from verl_agentic.rollout.faults import (
     STOPS_THE_RUN,
     describe,
@@ -23,11 +25,13 @@ from verl_agentic.rollout.faults import (
     without_faults,
 )
 from verl_agentic.rollout.forks import first_tokens, first_turns
+from verl_agentic.rollout.guarded_environment import GuardedEnvironment
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import add_to_message
+from verl_agentic.rollout.resampling import sample_guarded
 from verl_agentic.rollout.scoring import final_answer
 from verl_agentic.rollout.tool import ToolSpec
-from verl_agentic.rollout.tool_environment import CallHandler, ToolEnvironment
+from verl_agentic.rollout.tool_environment import ToolEnvironment
 from verl_agentic.rollout.tool_manager import ToolSpecs
 from verl_agentic.rollout.turn_writer import TurnWriter
 
@@ -60,9 +64,12 @@ class LiveEpisode:
     environment: Environment
     helpers: list[LiveEpisode]
     """The episodes that it has delegated to."""
+    rejected: list[Episode]
+    """The samples that its guards set aside, each as an episode of one turn."""
 
     def __init__(self, writer: TurnWriter, environment: Environment) -> None:
         self.tree, self.episode, self.environment, self.helpers = writer.tree, writer.episode, environment, []
+        self.rejected = []
         self._shared = writer.shared
         self._writer = writer
         self._stepping = asyncio.Lock()
@@ -73,7 +80,7 @@ class LiveEpisode:
         """Whether it was forked after a final answer, which stands unless it gets a reply."""
         self._given_answer: str | None = None
         """The answer that the agent gave to `end`."""
-        self._forks = 0
+        self._forks = self._imagined = 0
         self._scored = self._closed = False
         self._shared.scope.on_close(self._close)
 
@@ -212,7 +219,8 @@ class LiveEpisode:
         """
         blank = await self._blank_turn(context, role)
         opening = Opening(prefix, says, [calls] if isinstance(calls, str) else calls)
-        turn = await self._writer.sample(blank, opening, [stop] if isinstance(stop, str) else stop, max_tokens)
+        sample = partial(self._writer.sample, blank, opening, [stop] if isinstance(stop, str) else stop, max_tokens)
+        turn = await (sample_guarded(self._writer, self._guards, sample, self.rejected) if self._guards else sample())
         if self.turn_cut_off and (cut_off_ends or not turn.action_tokens):
             if not turn.action and len(self.episode.turns) > 1:  # Its context left no room for a token.
                 self.episode.turns.pop()
@@ -240,9 +248,9 @@ class LiveEpisode:
         turn, shown = self.episode.turns[-1], self._writer.shown
         turn.calls = shown.manager.parse(turn.speech, shown.specs) if calls is None else list(calls)
         if not turn.calls and self._is_helper:  # Its plain text is for its caller.
-            return False
+            return not await self.admit()
         if turn.calls and handler:
-            observation = await self._tools.step_with(handler, turn, shown.specs)
+            observation = await self.environment.step_with(handler, turn, shown.specs)
         elif (answer := await self.environment.step(turn)) is not None:
             observation = answer
         else:
@@ -254,6 +262,16 @@ class LiveEpisode:
         if observation.reply is not None:
             self.reply(observation.reply)
         return True
+
+    async def admit(self) -> bool:
+        """Whether the guards allow the last turn, with its `calls`, for an agent that runs them itself.
+
+        If not, the model has been told why.
+        """
+        refusal = await self._guards.refusal(self.episode.turns[-1]) if self._guards else None
+        if refusal and refusal.reply is not None:
+            self.reply(refusal.reply)
+        return refusal is None
 
     async def run_tool(self, call: Call) -> Result:
         """Runs a call to one of the environment's tools, as a `handler` may need to. The model is shown nothing."""
@@ -275,7 +293,9 @@ class LiveEpisode:
         if turn is not self.episode.turns[-1]:
             if self._shared.forking:
                 raise ValueError("an agent can only return to an earlier conversation in a run without forks")
+            before = list(self.episode.turns)
             self._writer.return_to(turn)
+            renumber_decisions(self.episode, before)
 
     async def delegate(self, role: str, prompt: Sequence[Message], labels: Mapping[str, Any] | None = None) -> Episode:
         """Has the agent play another episode to its end, with the labels `role` and `caller` and tools of its own.
@@ -292,6 +312,19 @@ class LiveEpisode:
         if (await helper.finish()).failed:
             raise InfrastructureError(episode.labels["failure"])
         return episode
+
+    async def imagine(self) -> LiveEpisode:
+        """A copy in which to try turns out. It reaches no tool or guard, and is neither scored nor trained.
+
+        Answer its turns with `reply`, or with `call_tools` and a handler.
+        """
+        opening, self._imagined = await self.opening(), self._imagined + 1
+        turns, begun = first_turns(self.episode.turns, len(self.episode.turns)), self._writer.begun
+        episode = Episode(f"{self.episode.id}/i{self._imagined}", turns, labels=without_faults(self.episode))
+        writer = self._writer.fork(episode, begun and first_turns([begun], 1)[0])
+        imagined = LiveEpisode(writer, SealedEnvironment(self._tools.fork(episode)))
+        imagined._opening, imagined._state = opening, self._state
+        return imagined
 
     def end(self, reason: StopReason = StopReason.ANSWER, *, answer: str | None = None) -> None:
         """Ends the episode, unless it has ended. Its answer is the given one, or else is read from its last turn."""
@@ -310,6 +343,10 @@ class LiveEpisode:
         return "caller" in self.episode.labels
 
     @property
+    def _guards(self) -> GuardedEnvironment | None:
+        return self.environment if isinstance(self.environment, GuardedEnvironment) else None
+
+    @property
     def _tools(self) -> ToolEnvironment:
         """The innermost environment."""
         environment = self.environment
@@ -318,13 +355,14 @@ class LiveEpisode:
         return environment
 
     async def _score(self) -> None:
-        shared, environment = self._shared, self.environment
+        shared = self._shared
+        environment = own = self._guards.inner if self._guards else self.environment  # Guards are for the model.
         if shared.scorer.looking and not self.done:  # What they do must not change an episode that goes on.
             environment = environment.fork(replace(self.episode, stop=StopReason.TURN_LIMIT))
         try:
             await shared.scorer.score(self.episode, environment, self.tree, shared.signals)
         finally:
-            if environment is not self.environment:
+            if environment is not own:
                 await environment.close()
             elif self.done:
                 await self._close()
@@ -393,5 +431,5 @@ class LiveEpisode:
 
 
 def with_helpers(live: LiveEpisode) -> list[Episode]:
-    """Its episode, then those that it delegated to, at any depth."""
-    return [live.episode, *(episode for helper in live.helpers for episode in with_helpers(helper))]
+    """Its episode, then those that it delegated to, at any depth, and their rejected samples."""
+    return [live.episode, *(episode for helper in live.helpers for episode in with_helpers(helper)), *live.rejected]

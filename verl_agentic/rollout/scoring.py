@@ -13,6 +13,7 @@ from verl_agentic.episode import Episode, Group, StopReason, Task
 from verl_agentic.errors import InfrastructureError, InputError, TrainingError
 from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.threads import call_in_thread
+from verl_agentic.rollout.decisions import PENALTY
 from verl_agentic.rollout.environment import Environment
 from verl_agentic.rollout.faults import describe, is_infrastructure, record_error, reward_source, tracebacks
 from verl_agentic.rollout.tool_manager import ToolManager
@@ -65,7 +66,8 @@ class Scorer:
                 parts[part] = await _verify(verifier, partial(verifier.verify, **extra), part, episode, tree.task)
         episode.reward = sum((self._verifiers[part].weight * score for part, score in parts.items()), 0.0)
         episode.reward_parts = {part: float(score) for part, score in parts.items()}
-        first = next(iter(parts.values()), episode.total_reward)
+        penalties = sum(turn.signals.get(PENALTY, 0.0) for turn in episode.turns)
+        first = next(iter(parts.values()), episode.total_reward + penalties)
         episode.accuracy = first.accuracy if isinstance(first, Score) else first
 
 

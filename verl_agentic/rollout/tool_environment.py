@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
 from verl_agentic.episode import Call, Episode, Result, Task, Turn
 from verl_agentic.errors import CallError, InfrastructureError, TrainingError
-from verl_agentic.rollout.environment import Environment, Observation
+from verl_agentic.plugin.base import Context
+from verl_agentic.rollout.environment import CallHandler, Environment, Observation
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, is_infrastructure, record_error, tool_source
 from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.task_tools import calls_are_the_answer
 from verl_agentic.rollout.tool import ToolSession
 from verl_agentic.rollout.tool_manager import Toolbox
 from verl_agentic.rollout.tool_runner import ToolRunner
-
-CallHandler = Callable[[Call], Awaitable[Result]]
 
 
 class _Past(NamedTuple):
@@ -45,6 +44,7 @@ class ToolEnvironment(Environment):
     """Whether a tool that forks by `copy` is copied after each turn that called it."""
     enabled: bool
     """False in an episode that was started without tools."""
+    context: Context = field(default_factory=Context)
     _past: list[_Past] = field(default_factory=list)
     _open: dict[ToolRunner, ToolSession] = field(default_factory=dict)
     _locks: dict[ToolRunner, asyncio.Lock] = field(default_factory=dict)
@@ -63,8 +63,8 @@ class ToolEnvironment(Environment):
             return Observation(done=True)
         return self._observation(turn, await self._run(turn.calls)) if turn.calls else None
 
-    async def step_with(self, handler: CallHandler, turn: Turn, offered: Collection[str]) -> Observation:
-        """Like `step`, and under the same limits, for tools that an agent offers and answers itself."""
+    async def step_with(self, handler: CallHandler, turn: Turn, offered: Collection[str] | None = None) -> Observation:
+        offered = self.toolbox.specs if offered is None else offered
         made = sum(result.status != "invalid" for earlier in self.episode.turns[:-1] for result in earlier.results)
         refusals: list[str | None] = []
         for call in turn.calls:
