@@ -22,19 +22,19 @@ class PhaseKeys(Section):
     diverse: PositiveInt | None = None
     """Imitates only so many demonstrations, chosen for their variety by `embedder`."""
     embedder: str | None = None
-    """The model that embeds demonstrations for `diverse`."""
+    """The model that embeds demonstrations for `diverse`. By default all-MiniLM-L6-v2."""
     method: str | None = Field(None, min_length=1)
     """A method in place of the recipe's."""
     steps: PositiveInt | None = None
     """Its length. By default the recipe's, or one epoch if it is supervised."""
     epochs: PositiveInt | None = None
     """Its length in passes over its tasks or demonstrations."""
-    actor_rollout_ref: dict[str, Any] = {}
-    algorithm: dict[str, Any] = {}
-    critic: dict[str, Any] = {}
-    data: dict[str, Any] = {}
-    trainer: dict[str, Any] = {}
-    agentic: dict[str, Any] = {}
+    actor_rollout_ref: dict[str, Any] = Field(default_factory=dict)
+    algorithm: dict[str, Any] = Field(default_factory=dict)
+    critic: dict[str, Any] = Field(default_factory=dict)
+    data: dict[str, Any] = Field(default_factory=dict)
+    trainer: dict[str, Any] = Field(default_factory=dict)
+    agentic: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
