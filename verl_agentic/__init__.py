@@ -6,6 +6,7 @@ from verl_agentic.plugin.base import Context, Need, Plugin, Setup, State
 from verl_agentic.plugin.registry import Register, hookimpl, import_file, make_plugin
 from verl_agentic.plugin.threads import call_in_thread
 from verl_agentic.rollout.environment import Environment, EnvironmentBuilder, Observation
+from verl_agentic.rollout.faults import is_infrastructure
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.live import Agent, LiveEpisode
 from verl_agentic.rollout.prompts import add_to_message
@@ -75,6 +76,7 @@ __all__ = [
     "hookimpl",
     "import_file",
     "importance_ratio",
+    "is_infrastructure",
     "make_plugin",
     "run_sync",
     "standardize",
