@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from verl_agentic.cpu_inference.images import PromptImages
 from verl_agentic.errors import InputError
+from verl_agentic.vision.tokens import QWEN
 
 # What a block costs besides its query-key pairs, in units of one such pair.
 CALL_COST = 250
@@ -28,14 +30,20 @@ class Chunk:
     tokens: list[int]
     slots: list[int]
     """The cache's slots of the whole sequence so far. The last ones are those of `tokens`."""
+    images: PromptImages | None = None
 
     @property
     def start(self) -> int:
         return len(self.slots) - len(self.tokens)
 
+    def positions(self) -> np.ndarray:
+        """In time, height and width, which differ only within an image."""
+        span = self.start, len(self.slots)
+        return self.images.positions(*span) if self.images else np.tile(np.arange(*span), (3, 1))
+
     def pieces(self, size: int) -> Iterator["Chunk"]:
         for first in range(0, len(self.tokens), size):
-            yield Chunk(self.tokens[first : first + size], self.slots[: self.start + first + size])
+            yield Chunk(self.tokens[first : first + size], self.slots[: self.start + first + size], self.images)
 
 
 class KvCache:
@@ -152,9 +160,12 @@ class Batch:
         self.singles = list(filter(is_single, chunks))
         self.blocks = list(plan_blocks(list(filterfalse(is_single, chunks))))
         self._plans: dict[tuple[object, ...], SparseAttention] = {}
-        chunks = [*self.singles, *(chunk for block in self.blocks for chunk in block.chunks)]
+        self.chunks = chunks = [*self.singles, *(chunk for block in self.blocks for chunk in block.chunks)]
         self.tokens = torch.tensor([token for chunk in chunks for token in chunk.tokens])
         self.positions = torch.tensor([index for chunk in chunks for index in range(chunk.start, len(chunk.slots))])
+        self.images = [chunk.images for chunk in chunks if chunk.images]
+        if self.images and self.images[0].vision.model_type in QWEN:
+            self.positions = torch.from_numpy(np.concatenate([chunk.positions() for chunk in chunks], axis=1))
         self.slots = torch.tensor([slot for chunk in chunks for slot in chunk.slots[chunk.start :]])
 
     def sparse_attention(self, window: int | None, heads: int, table: Tensor) -> SparseAttention:

@@ -7,14 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
+from verl_agentic.cpu_inference.images import ImageNumbers
 from verl_agentic.cpu_inference.model_runner import ModelRunner
 from verl_agentic.cpu_inference.requests import Generation, Limits, Request, Scoring
 from verl_agentic.cpu_inference.scheduler import Scheduler
 from verl_agentic.cpu_inference.weights import NamedTensors, Weights
 from verl_agentic.errors import InputError, nearest
 from verl_agentic.rollout.generator import Sample, Sampling
+from verl_agentic.vision.tokens import Vision
 
 DEFAULT_CACHE_BYTES = 3 * 2**29
 # Before a pass, the generator waits until no request has come for GATHER_SECONDS, but at most GATHER_ROUNDS times.
@@ -50,6 +52,7 @@ class CpuGenerator:
         self._limits = Limits(model)
         runner = ModelRunner(model)
         self._weights = Weights(model)
+        self._image_numbers = ImageNumbers()
         self._scheduler = Scheduler(
             runner,
             max_num_seqs=1 if deterministic else max_num_seqs,
@@ -81,7 +84,8 @@ class CpuGenerator:
         dtypes = {"auto": torch.float32, "float32": torch.float32, "bfloat16": torch.bfloat16}
         if dtype not in dtypes:
             raise InputError(f"The CPU generator has no dtype '{dtype}'. {nearest(dtype, dtypes)}")
-        model = AutoModelForCausalLM.from_pretrained(
+        auto_class = AutoModelForImageTextToText if Vision.of(path) else AutoModelForCausalLM
+        model = auto_class.from_pretrained(
             path, dtype=dtypes[dtype], trust_remote_code=trust_remote_code, **(override_config or {})
         )
         tokenizer = AutoTokenizer.from_pretrained(tokenizer_path or path, trust_remote_code=trust_remote_code)
@@ -98,7 +102,8 @@ class CpuGenerator:
             return Sample([], [], "length", version=self._scheduler.version)
         # It stays "aborted" unless it reaches an end of its own.
         sample = Sample([], [], "aborted", version=self._scheduler.version)
-        await self._complete(Generation(list(prompt), sampling, self.tokenizer, sample))
+        tokens, images = self._image_numbers.keyed(prompt, sampling.images) if sampling.images else (list(prompt), None)
+        await self._complete(Generation(tokens, sampling, self.tokenizer, sample, images=images))
         return sample
 
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str = "") -> list[float]:

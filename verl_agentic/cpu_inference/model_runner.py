@@ -8,7 +8,10 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from verl_agentic.cpu_inference.attention import Batch, Chunk, KvCache, cached_attention
+from verl_agentic.cpu_inference.images import FeatureCache
+from verl_agentic.cpu_inference.linear_attention import LinearAttention
 from verl_agentic.errors import InputError
+from verl_agentic.vision import tower
 
 ATTENTION = "verl_agentic_cached"
 LAYER_TYPES = {"full_attention", "sliding_attention"}
@@ -24,32 +27,36 @@ class ModelRunner:
 
     def __init__(self, model: Any) -> None:
         self._model = model.eval().requires_grad_(False)
+        self._features, self._linear_attention = FeatureCache(model), LinearAttention(model)
         self._check_config()
         self.bytes_per_token = self._replace_layers()
 
     def compute(self, chunks: Sequence[Chunk], cache: KvCache) -> None:
         batch = Batch(chunks, cache, self._model.dtype)
-        output = self._model.base_model(
-            input_ids=batch.tokens[None], position_ids=batch.positions[None], use_cache=False, cached_batch=batch
-        )
-        cache.write(HIDDEN, batch.slots, output.last_hidden_state[0])
+        self._linear_attention.begin(batch)
+        features = self._features.rows(batch.tokens, batch.images) if batch.images else None
+        hidden = tower.last_hidden(self._model, batch.tokens, batch.positions, features, cached_batch=batch)
+        cache.write(HIDDEN, batch.slots, hidden)
 
     def logits(self, slots: Sequence[int], cache: KvCache) -> Tensor:
         """In float32, of the token that follows each slot's."""
         return self._model.get_output_embeddings()(cache.tables[HIDDEN][list(slots)]).float()
 
     def drop_cache(self) -> None:
+        self._features.clear()
+        self._linear_attention.clear()
         for module in self._model.modules():
             if isinstance(module, SmallBatchLinear):
                 module.prepacked = None
 
     def _check_config(self) -> None:
-        config = self._model.config
-        if others := set(getattr(config, "layer_types", None) or ()) - LAYER_TYPES:
+        config = self._model.config.get_text_config()
+        known = LAYER_TYPES | ({"linear_attention"} if self._linear_attention.layers else set())
+        if others := set(getattr(config, "layer_types", None) or ()) - known:
             raise self._refusal(f"it has layers of type {', '.join(sorted(others))}")
         if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
             raise self._refusal("with longrope, a token's keys depend on the length of the sequence")
-        if not self._model.is_backend_compatible():
+        if not tower.language_model(self._model).is_backend_compatible():
             raise self._refusal("its attention cannot be replaced through transformers' AttentionInterface")
 
     @torch.inference_mode()
@@ -58,7 +65,8 @@ class ModelRunner:
         tokens = [self._model.get_input_embeddings().num_embeddings // part for part in (2, 3, 5)]
         expected = self._model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0].float()
         AttentionInterface.register(ATTENTION, cached_attention)
-        self._model.set_attn_implementation(ATTENTION)
+        tower.language_model(self._model).set_attn_implementation(ATTENTION)
+        self._linear_attention.install()
         for module in self._model.modules():
             if type(module) is torch.nn.Linear and module.weight.dtype == torch.float32:
                 module.__class__ = SmallBatchLinear

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from verl_agentic.cpu_inference.images import PromptImages
 from verl_agentic.cpu_inference.trie import TriePath
 from verl_agentic.rollout.generator import Sample, Sampling
 
@@ -86,7 +87,7 @@ class Limits:
 
     def __init__(self, model: Any) -> None:
         self.vocabulary: int = model.get_input_embeddings().num_embeddings
-        self.context: int = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
+        self.context: int = getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
     def check(self, prompt: Sequence[int], continuation: Sequence[int]) -> None:
         if len(prompt) == 0:
@@ -120,6 +121,8 @@ class Request:
     """A sequence whose `tokens` must all be computed before its logits are read."""
 
     tokens: list[int]
+    """With `images`, they are `Images.keys`."""
+    images: PromptImages | None = field(default=None, kw_only=True)
     path: TriePath = field(default_factory=TriePath, init=False)
     done: bool = field(default=False, init=False)
     """Also set by a caller that no longer waits."""

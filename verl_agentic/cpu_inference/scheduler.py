@@ -77,7 +77,7 @@ class Scheduler:
                 break
             if tokens := request.tokens[len(path) : len(path) + budget]:
                 self._trie.extend(path, tokens)
-                chunks.append(Chunk(tokens, path.slots))
+                chunks.append(Chunk(tokens, path.slots, request.images))
                 budget -= len(tokens)
         return chunks
 

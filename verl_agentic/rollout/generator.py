@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from verl_agentic.vision.tokens import Images
+
+from verl_agentic.episode import Message
+
 POLICY = "policy"
 """The name of the recipe's own model, and the role of a turn that has no other."""
 
@@ -24,6 +28,8 @@ class Sampling:
     banned_ids: tuple[int, ...] = ()
     entropy_top_k: int = 0
     """Above 0, asks for `Sample.entropies`."""
+    images: Images | None = None
+    """Those that the prompt's tokens stand for."""
 
 
 @dataclass
@@ -49,6 +55,12 @@ class Generator(Protocol):
         ...
 
 
+class ChatModel(Protocol):
+    """A model that is asked in messages, so its tokenizer may be any: a `SideModel`."""
+
+    async def chat(self, messages: Sequence[Message], *, max_tokens: int, temperature: float, seed: int) -> str: ...
+
+
 @dataclass(frozen=True)
 class Generators:
     """The generators of a run with several models. As a `Generator` itself, it is the policy's."""
@@ -56,6 +68,8 @@ class Generators:
     policy: Generator
     by_role: Mapping[str, Generator]
     """Any other role is the policy's."""
+    frozen: Mapping[str, ChatModel] = field(default_factory=dict)
+    """By role, the models whose turns are never trained."""
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
         return await self.policy.generate(prompt, sampling, route)
@@ -66,3 +80,7 @@ class Generators:
 
 def generator_for(role: str, generator: Generator) -> Generator:
     return generator.by_role.get(role, generator.policy) if isinstance(generator, Generators) else generator
+
+
+def frozen_model(role: str, generator: Generator) -> ChatModel | None:
+    return generator.frozen.get(role) if isinstance(generator, Generators) else None
