@@ -34,9 +34,13 @@ def says_nothing(episode: Episode) -> bool:
     return is_blank(episode.answer) and all(is_blank(turn.speech) for turn in episode.turns)
 
 
+def without_control_tokens(text: str) -> str:
+    return _CONTROL_TOKEN.sub(r"\g<0> ", text)
+
+
 def quoted(text: str, max_chars: int) -> str:
     """The policy's text between tags that it cannot close, as their name holds its hash."""
-    text = _CONTROL_TOKEN.sub(r"\g<0> ", shortened(text, max_chars))
+    text = without_control_tokens(shortened(text, max_chars))
     tag = "quote-" + hashlib.blake2b(text.encode(errors="replace"), digest_size=4).hexdigest()
     return f"<{tag}>\n{text}\n</{tag}>"
 
@@ -62,7 +66,9 @@ def transcript_of(episode: Episode) -> str:
     """The turns, each part under its author's name. Further lines are indented, so none can pass as a tool's result."""
     parts = []
     for turn in episode.turns:
+        said = turn.reply if isinstance(turn.reply, list) and not turn.calls else []
         parts += [f"Assistant: {turn.speech.strip()}", *(f"Tool: {result.text}" for result in turn.results)]
+        parts += [f"User: {message['content']}" for message in said if message["role"] == "user"]
     return "\n".join("\n  ".join(part.splitlines()) for part in parts)
 
 
