@@ -47,11 +47,7 @@ def read_tasks(path: str | Path, columns: Columns | None = None, *, needs_prompt
     """
     columns = columns or Columns()
     columns = columns if needs_prompts else OptionalPrompt(**columns.model_dump())
-    try:
-        rows = [_checked(row) for file in task_files(Path(path).expanduser()) for row in _file_rows(file, columns)]
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}.") from None
-    if not rows:
+    if not (rows := read_rows(path, columns)):
         raise InputError(f"{path}: holds no tasks.")
 
     prompt_names = _choose(rows, columns, "prompt")
@@ -71,6 +67,14 @@ def read_tasks(path: str | Path, columns: Columns | None = None, *, needs_prompt
         row = next(row for row, task in zip(rows, tasks, strict=True) if task.answer is None)
         raise row.place.error("the conversation ends without a reply to be its answer, though other rows have one.")
     return tasks
+
+
+def read_rows(path: str | Path, columns: Columns) -> list[Row]:
+    """The rows of the same files, as JSON values."""
+    try:
+        return [_checked(row) for file in task_files(Path(path).expanduser()) for row in _file_rows(file, columns)]
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}.") from None
 
 
 def _file_rows(path: Path, columns: Columns) -> Iterator[Row]:

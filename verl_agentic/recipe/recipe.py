@@ -12,10 +12,13 @@ from verl_agentic.errors import InputError
 from verl_agentic.plugin.choices import Derived, plugin_type
 from verl_agentic.recipe.named_model import FOLDER, NamedModels, trained
 from verl_agentic.recipe.nested import Nested
+from verl_agentic.recipe.phase_keys import Phases
 from verl_agentic.recipe.saved import saved_yaml
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import EnvironmentKeys, ValidationConfig
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.runs.marker import step_of
+from verl_agentic.runs.phases import RunPhase
 from verl_agentic.training.config import TrainingConfig
 
 
@@ -32,6 +35,8 @@ class Recipe(TrainingConfig):
     """Whether the engine computes shared tokens once. The CPU backend turns it on."""
     deterministic: bool = False
     """Makes a CPU run repeat bit for bit, also across a resume, at a cost in speed."""
+    phases: Phases = Field([])
+    """Supervised and RL phases that run in order. Each starts from the weights that the one before it left."""
 
     backend: Derived[str] = "cpu"
     config: Derived[DictConfig] = DictConfig({})
@@ -44,6 +49,10 @@ class Recipe(TrainingConfig):
     """The YAML files that it was composed of."""
     train_tasks: Derived[Sequence[Task]] = ()
     val_tasks: Derived[Sequence[Task]] = ()
+    phase_recipes: Derived[Sequence["Recipe"]] = ()
+    """A recipe for each of its `phases`. Those are what is trained."""
+    phase: Derived[RunPhase | None] = None
+    """In one of those, its place in the run."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process builds its own plugins from `source`, as it must first load the recipe's Python files."""
@@ -65,6 +74,8 @@ class Recipe(TrainingConfig):
     def checkpoint_to_resume(self) -> Path | None:
         """The checkpoint that `trainer.resume_mode` picks. Raises InputError if the run would overwrite another."""
         trainer, latest = self.config.trainer, self.folder.latest_checkpoint()
+        if self.phase:  # An earlier phase's checkpoint has another optimiser's state.
+            return latest if latest and (step_of(latest) or 0) > self.phase.start else None
         if trainer.val_only and (latest or trainer.resume_mode == "resume_path" or not trainer.val_before_train):
             raise InputError("trainer.val_only works only at the start of a new run. Use `verl-agentic eval`.")
         if trainer.resume_mode == "auto":

@@ -15,7 +15,8 @@ def resolve_updates(draft: Draft, recipe: Recipe) -> None:
     wanted, tasks = max((term.min_updates for term in recipe.loss), default=1), draft["data.train_batch_size"]
     if wanted == 1 or draft[_MINI_BATCH] != tasks or draft[_EPOCHS] != 1:
         return
-    if any(map(draft.is_saved, draft.origins)):  # A run goes on as it began.
+    # A run goes on as it began. Its saved recipe spells out what followed, but not for each phase.
+    if any(map(draft.is_saved, draft.origins)) and not recipe.phase:
         return
     parts = 1 if draft.is_set(_MINI_BATCH) else max(count for count in range(1, wanted + 1) if tasks % count == 0)
     if parts > 1:

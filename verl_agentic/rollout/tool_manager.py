@@ -85,6 +85,10 @@ class ToolManager(Plugin):
         """The text with which a call to this tool starts, to force one. A chat template's own calls need none."""
         return ""
 
+    def write_call(self, call: Call, spec: ToolSpec) -> str:
+        """The text that makes this call, for a supervised phase on conversations. A template's own calls need none."""
+        return ""
+
     def call_spans(self, text: str, specs: ToolSpecs) -> Iterable[tuple[int, int]]:
         """Where each call starts and ends, in order. Within one, `<think>` is an argument's text, not reasoning."""
         return ()

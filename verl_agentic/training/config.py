@@ -65,5 +65,9 @@ class TrainingConfig(RolloutConfig):
     """Whether to skip rows and passes that cannot change the gradient."""
     training: Derived[TrainingOptions] = TrainingOptions()
 
+    @property
+    def only_imitates(self) -> bool:
+        return all(term.imitates for term in self.loss)
+
     def shared_plugins(self) -> list[Plugin]:
         return [*self.selectors, *super().shared_plugins(), *self.shapers, *self.advantage, *self.loss]

@@ -33,6 +33,8 @@ class Loss(Plugin):
     kind: ClassVar[str] = "loss"
     scales_with_advantage: ClassVar[bool] = False
     """Whether a row whose advantages are all 0 adds nothing, so that the engine may skip it."""
+    imitates: ClassVar[bool] = False
+    """Whether it is a plain likelihood, which reads no old log-probability and makes no update without a row."""
 
     weight: float = 1.0
     """Its share of the objective."""

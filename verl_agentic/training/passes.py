@@ -54,7 +54,11 @@ def add_kl_penalty(engine: Engine | Engines, groups: Sequence[Group]) -> Metrics
 def _needs_old_pass(run: Run, episodes: Sequence[Episode]) -> bool:
     """Without this pass, the old log-probabilities are the generator's, or the step's only update takes its own."""
     options = run.recipe.training
-    if run.recipe.needs() & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS} or any(each.replayed for each in episodes):
+    if run.recipe.needs() & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS}:
+        return True
+    if run.recipe.only_imitates and run.recipe.skip_idle_work and not options.corrects_for_generator:
+        return options.kl_in_reward
+    if any(each.replayed for each in episodes):
         return True
     if options.trusts_generator:
         return False

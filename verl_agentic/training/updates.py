@@ -45,6 +45,8 @@ class UpdateLog:
         self._add("critic/", metrics)
 
     def add_policy(self, metrics: Metrics, whole: MiniBatch, computed: MiniBatch) -> None:
+        if any(row.episode.replayed or changes_context(row.episode) for row in computed.rows):  # None was sampled so.
+            metrics = {name: value for name, value in metrics.items() if "rollout_probs_diff" not in name}
         self._add("actor/", metrics)
         self._updates += 1
         self._trained += sum(int(mask.sum()) for mask in whole.per_token["mask"])

@@ -77,6 +77,14 @@ def read_body(body: str, spec: ToolSpec) -> dict[str, Any]:
     return {main: read_value(body, properties.get(main))}
 
 
+def write_body(arguments: Mapping[str, Any], spec: ToolSpec) -> str:
+    """The reverse of `read_body`."""
+    if (main := main_argument(spec)) and list(arguments) == [main]:
+        value = arguments[main]
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return json.dumps(arguments, ensure_ascii=False) if arguments else ""
+
+
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError("a number is not finite")

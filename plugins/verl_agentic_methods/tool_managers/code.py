@@ -2,8 +2,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpecs
-from verl_agentic_methods._shared.arguments import read_body
+from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpec, ToolSpecs
+from verl_agentic_methods._shared.arguments import read_body, write_body
 
 _FENCE = re.compile(r"^[ \t]*+```[ \t]*+(?P<language>[^`\s]*+)[ \t\r]*+$", re.MULTILINE)
 _CLOSING_FENCE = "\n```\n"
@@ -59,6 +59,9 @@ class Code(ToolManager):
 
     def call_start(self, name: str) -> str:
         return f"```{name}\n"
+
+    def write_call(self, call: Call, spec: ToolSpec) -> str:
+        return f"{self.call_start(call.name)}{write_body(call.arguments, spec).rstrip()}{_CLOSING_FENCE}"
 
     def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         return next((opening.end() for _, opening, _ in self._blocks(text, specs)), None)

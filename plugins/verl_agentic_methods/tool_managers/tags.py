@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from verl_agentic import Call, CallError, Message, Result, ToolManager, ToolSpec, ToolSpecs
-from verl_agentic_methods._shared.arguments import main_argument, read_body
+from verl_agentic_methods._shared.arguments import main_argument, read_body, write_body
 
 Tag = Annotated[str, StringConstraints(pattern=r"^[^<>/\s]+$")]
 _ANY_TAG = re.compile(r"<(?P<slash>/?)(?P<tag>[^<>/\s]++)>")
@@ -78,6 +78,9 @@ class Tags(ToolManager):
 
     def call_start(self, name: str) -> str:
         return f"<{self._tag(name)}>"
+
+    def write_call(self, call: Call, spec: ToolSpec) -> str:
+        return f"{self.call_start(call.name)}{write_body(call.arguments, spec)}</{self._tag(call.name)}>"
 
     def call_opening(self, text: str, specs: ToolSpecs) -> int | None:
         return next((marker.end() for _, marker in self._markers(text, specs) if not marker["slash"]), None)
