@@ -7,6 +7,7 @@ from verl_agentic.plugin.registry import Register, hookimpl, import_file, make_p
 from verl_agentic.plugin.threads import call_in_thread
 from verl_agentic.rollout.environment import Environment, EnvironmentBuilder, Observation
 from verl_agentic.rollout.faults import is_infrastructure
+from verl_agentic.rollout.guard import Attempt, Guard, History, Verdict
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.live import Agent, LiveEpisode
 from verl_agentic.rollout.prompts import add_to_message
@@ -27,6 +28,7 @@ __all__ = [
     "Agent",
     "Aggregation",
     "Array",
+    "Attempt",
     "Call",
     "CallError",
     "Context",
@@ -34,7 +36,9 @@ __all__ = [
     "EnvironmentBuilder",
     "Episode",
     "Group",
+    "Guard",
     "Guide",
+    "History",
     "InfrastructureError",
     "InputError",
     "LiveEpisode",
@@ -68,6 +72,7 @@ __all__ = [
     "Tree",
     "Turn",
     "TypedFunction",
+    "Verdict",
     "Verifier",
     "add_to_message",
     "call_in_thread",

@@ -16,6 +16,7 @@ from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import Phase, RolloutOptions
 from verl_agentic.rollout.environment import EnvironmentBuilder
 from verl_agentic.rollout.generator import Sample, Sampling
+from verl_agentic.rollout.guard import Guard
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.live import Agent, LiveEpisode
 from verl_agentic.rollout.tool import Tool
@@ -70,6 +71,7 @@ class RolloutTrial:
             "tool_manager": given(ToolManager, _Numbered())[-1],
             "agent": given(Agent, {"name": "react"})[-1],
             "environment": given(EnvironmentBuilder, {"name": "tools"})[-1],
+            "guards": given(Guard),
             "rewards": given(Verifier, _Parity()),
             "strategy": given(Strategy, strategy)[-1],
         }

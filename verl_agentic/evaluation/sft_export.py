@@ -15,6 +15,7 @@ from verl_agentic.evaluation.messages import as_written, calls_in, chat_messages
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import EnvironmentConfig
+from verl_agentic.rollout.decisions import REJECTED
 from verl_agentic.rollout.prompts import PromptRenderer, PromptSource
 from verl_agentic.rollout.reasoning import Reasoning, opens_reasoning
 from verl_agentic.rollout.task_tools import specs_by_name
@@ -181,6 +182,8 @@ class SftExporter:
                 self._add_episode(replace(episode, turns=turns), group.task.id, scored.total_reward)
 
     def _flaw(self, episode: Episode, scored: Episode) -> str | None:
+        if REJECTED in episode.labels:
+            return "rejected by a guard"
         if not {episode.stop, scored.stop} <= {StopReason.ANSWER, StopReason.ENVIRONMENT}:
             return "cut off or failed"
         if not math.isfinite(scored.accuracy + scored.total_reward):

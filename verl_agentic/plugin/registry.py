@@ -32,6 +32,7 @@ KINDS = (
     "strategy",
     "guide",
     "agent",
+    "guard",
     "environment",
     "tool_manager",
     "tool",

@@ -17,6 +17,7 @@ CHOSEN_BY = {
     "strategy": "agentic.strategy={}",
     "guide": "agentic.guides=[{}]",
     "agent": "agentic.agent={}",
+    "guard": "agentic.guards=[{}]",
     "environment": "agentic.environment={}",
     "tool_manager": "agentic.tool_manager={}",
     "tool": "agentic.tools=[calculator,{}]",

@@ -50,6 +50,8 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
         yield "  agent", _shown([environment.agent])
         if environment.environment.name != KEYS["environment"].default["name"]:
             yield "  environment", _shown([environment.environment])
+        if environment.guards:
+            yield "  guards", _shown(environment.guards)
         yield "  tool_manager", _shown([environment.tool_manager])
         yield "  tools", _shown(environment.tools)
         yield "  rewards", _shown(environment.rewards)

@@ -12,6 +12,7 @@ from verl_agentic.plugin.base import Plugin
 from verl_agentic.plugin.choices import Derived, Section, chosen
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.rollout.environment import EnvironmentBuilder
+from verl_agentic.rollout.guard import Guard
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.live import Agent
 from verl_agentic.rollout.tool import Tool
@@ -59,6 +60,8 @@ class EnvironmentKeys(Section):
     """What the model sees each turn."""
     environment: EnvironmentBuilder = chosen("tools")
     """What answers a turn: the tools, or something around them."""
+    guards: list[Guard] = []
+    """What sees each call before the environment does, in this order."""
     rewards: list[Reward] = []
     """Verifiers, then shapers. The first verifier's score is the accuracy."""
     history: Literal["append", "rerender"] = "append"
@@ -92,7 +95,7 @@ class EnvironmentConfig(EnvironmentKeys):
         return not any(each.opens_episodes for each in builders) and not any(tool.is_environment for tool in self.tools)
 
     def own_plugins(self) -> list[Plugin]:
-        return [*self.tools, self.tool_manager, self.agent, self.environment, *self.rewards]
+        return [*self.tools, self.tool_manager, self.agent, self.environment, *self.guards, *self.rewards]
 
 
 class ValidationConfig(Section):
@@ -101,6 +104,8 @@ class ValidationConfig(Section):
     prefix: ClassVar[str] = "agentic.validation"
 
     strategy: Strategy = chosen("flat")
+    guards: bool = True
+    """Whether the guards apply."""
     guides: bool = False
     """Whether the guides apply."""
     shapers: bool = False

@@ -22,7 +22,7 @@ def first_tokens(turns: Sequence[Turn], tokens: int) -> tuple[list[Turn], Turn |
             break
         # An unanswered turn that the cut ends with has its calls still to run.
         if tokens < turn.tokens or (tokens == turn.tokens and turn.observation is None):
-            return whole, _start_of(turn, tokens)
+            return whole, start_of(turn, tokens)
         whole.append(_copy(turn))
         tokens -= turn.tokens
     return whole, None
@@ -32,7 +32,7 @@ def _copy(turn: Turn) -> Turn:
     return replace(turn, action=[*turn.action], calls=[*turn.calls], results=[*turn.results], signals={**turn.signals})
 
 
-def _start_of(turn: Turn, tokens: int) -> Turn:
+def start_of(turn: Turn, tokens: int) -> Turn:
     action = []
     for segment in turn.action:
         if tokens > 0:

@@ -111,6 +111,7 @@ class RolloutRunner:
             barrier=barrier,
             scope=scope,
             forking=self._forking,
+            guards=environment.guards if validation.guards or not context.validating else (),
             verl_config=options.verl_config,
             route_by_root=options.route_by_root,
         )

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from verl_agentic.episode import Episode, Message, Segment, Task, Turn
 from verl_agentic.plugin.base import Context, Plugin
 from verl_agentic.rollout.faults import generator_failures
+from verl_agentic.rollout.guarded_environment import GuardedEnvironment
 from verl_agentic.rollout.guide import Guide, Hint
 from verl_agentic.rollout.live import Agent, LiveEpisode, with_helpers
 from verl_agentic.rollout.prompts import PromptSource
@@ -84,8 +85,12 @@ class Tree:
         shared.roots += 1
         start = EpisodeStart(prompt or self.task.prompt, system_prompt, prefix, tools, tuple(banned_ids), self._guides)
         transcript = Transcript(shared.chat, shared.limits, toolbox.stop_strings, toolbox.ends_turn)
-        default = ToolEnvironment(toolbox, episode, self.task, self.seed, shared.scope, shared.forking, enabled=tools)
+        default = ToolEnvironment(
+            toolbox, episode, self.task, self.seed, shared.scope, shared.forking, tools, self.context
+        )
         environment = shared.environment.environment.build(default, self.task, self.seed)
+        if shared.guards:
+            environment = GuardedEnvironment(environment, shared.guards, episode, self.task, toolbox)
         live = LiveEpisode(TurnWriter(self, shared, episode, start, transcript, toolbox), environment)
         shared.episodes.append(live)
         return live

@@ -13,6 +13,7 @@ from verl_agentic.plugin.base import Context, derive_seed
 from verl_agentic.rollout.barrier import Barrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Generator, Sampling
+from verl_agentic.rollout.guard import Guard
 from verl_agentic.rollout.prompts import PromptRenderer
 from verl_agentic.rollout.scope import Scope
 from verl_agentic.rollout.scoring import Scorer
@@ -47,6 +48,7 @@ class TreeContext:
     scope: Scope
     forking: bool
     """Whether any plugin of the run forks, so that tools must keep copies of their state."""
+    guards: Sequence[Guard] = ()
     route_by_root: bool = False
     verl_config: Any = None
     episodes: list[LiveEpisode] = field(default_factory=list)

@@ -13,6 +13,7 @@ from verl_agentic.episode import Episode, Message, Segment, Turn
 from verl_agentic.errors import InfrastructureError, TrainingError
 from verl_agentic.plugin.base import derive_seed
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, generator_failures, is_infrastructure
+from verl_agentic.rollout.forks import start_of
 from verl_agentic.rollout.generator import POLICY, generator_for
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.opening import Opening
@@ -59,6 +60,8 @@ class TurnWriter:
     """The start of a turn that the episode was forked in."""
     _left_rows: dict[int, Transcript] = field(default_factory=dict)
     """The rows that the agent may return to, by the identity of their last turns."""
+    _taken_back: int = 0
+    """How many samples have been taken back, which gives the next one another seed."""
 
     def fork(self, episode: Episode, begun: Turn | None) -> TurnWriter:
         transcript = self.transcript.resumed([*episode.turns, begun] if begun else episode.turns)
@@ -70,7 +73,7 @@ class TurnWriter:
         transcript.stop_at(self.shown, tuple(stop), opening.says)
         turn = await self._next_turn(blank, opening)
         limit = min(max_tokens or transcript.limits.turn, transcript.limits.turn)
-        await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit)
+        await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit, self._taken_back)
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:
@@ -93,6 +96,12 @@ class TurnWriter:
             turn.action[-1] = replace(turn.action[-1], kind="action" if trained else "forced")
             self.episode.replayed |= trained
         return turn
+
+    def take_back(self, keep: int) -> None:
+        """Undoes the last turn but for its first `keep` tokens, from which the next one goes on."""
+        self.begun = start_of(self.episode.turns.pop(), keep)
+        self.transcript = self.transcript.resumed([*self.episode.turns, self.begun])
+        self._taken_back += 1
 
     def reply(self, reply: str | list[Message]) -> bool:
         """Answers the last turn, and returns whether there was room for the observation."""
@@ -169,7 +178,7 @@ def _route(episode: Episode, shared: TreeContext) -> str:
 
 
 async def _sample_action(
-    episode: Episode, transcript: Transcript, shared: TreeContext, banned_ids: tuple[int, ...], limit: int
+    episode: Episode, transcript: Transcript, shared: TreeContext, banned_ids: tuple[int, ...], limit: int, salt: int
 ) -> None:
     """Extends the last turn until it is complete or out of tokens, of which it samples at most `limit`.
 
@@ -181,7 +190,7 @@ async def _sample_action(
         sampled = turn.action_tokens
         if (room := min(transcript.room, limit - sampled)) <= 0:
             return
-        seed = derive_seed(shared.seed, episode.id, len(episode.turns), sampled)
+        seed = derive_seed(shared.seed, episode.id, len(episode.turns), sampled, *[salt] * bool(salt))
         stop = transcript.stops_for(turn)
         sampling = replace(shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids)
         with generator_failures():

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from verl_agentic.episode import Group, StopReason
+from verl_agentic.episode import Episode, Group, StopReason
+from verl_agentic.rollout.decisions import DECISIONS, FALLBACK, REFUSED, RESAMPLED
 
 
 def summarize(groups: Sequence[Group], environments: Sequence[str]) -> dict[str, float]:
@@ -46,9 +47,20 @@ def _summarize(groups: Sequence[Group]) -> dict[str, float]:
     if count := sum(map(len, sampled)):
         metrics["entropy/sampled"] = -sum(map(sum, sampled)) / count
 
+    metrics |= _guard_metrics([episode for episode in episodes if DECISIONS in episode.labels])
     stops = Counter(episode.stop for episode in episodes)
     metrics |= {f"stop/{reason}": stops[reason] / len(episodes) for reason in StopReason if reason != "failure"}
     results = [result for turn in turns for result in turn.results]
     statuses = Counter(result.status for result in results)
     metrics |= {f"tool_calls/{status}": statuses[status] for status in ("invalid", "error", "timeout")}
     return metrics | {"tool_calls/truncated": sum(result.truncated for result in results)}
+
+
+def _guard_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Shares of turns, and the accuracy if an episode that any guard stopped counts as wrong."""
+    if not (turns := [turn for episode in episodes for turn in episode.turns]):
+        return {}
+    stopped = {REFUSED, RESAMPLED}
+    unaided = [each.accuracy * all(stopped.isdisjoint(turn.signals) for turn in each.turns) for each in episodes]
+    shares = {name: fmean(name in turn.signals for turn in turns) for name in (REFUSED, RESAMPLED, FALLBACK)}
+    return {f"guards/{name}": value for name, value in (shares | {"unaided_accuracy": fmean(unaided)}).items()}

@@ -8,6 +8,7 @@ import numpy as np
 
 from verl_agentic.episode import Array, Group
 from verl_agentic.plugin.base import Context, Plugin
+from verl_agentic.rollout.decisions import credit_rejected, train_rejected
 from verl_agentic.training.checks import run_in_place
 
 
@@ -26,6 +27,9 @@ class Advantage(Plugin):
 def assign_advantages(advantages: Sequence[Advantage], groups: Sequence[Group], context: Context) -> None:
     for advantage in advantages:
         run_in_place(advantage.assign, groups, context, advantage, "advantages")
+        if not advantage.transforms:
+            credit_rejected(groups)
+    train_rejected(groups)
 
 
 def standardize(values: Sequence[float] | Array, *, scale: bool = True, ddof: int = 1, eps: float = 1e-6) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from verl_agentic.episode import Episode, Group
 from verl_agentic.errors import TrainingError
+from verl_agentic.rollout.decisions import decisions
 from verl_agentic.rollout.faults import reward_source, tool_source, tracebacks
 
 WINDOW = 4
@@ -83,7 +84,8 @@ class FaultMonitor:
 
     def _report_tracebacks(self, episode: Episode, task: str) -> None:
         for source, text in tracebacks(episode).items():
-            outcome = "The model is shown the error" if source.startswith("tool ") else "It gets the lowest score"
+            outcomes = {"tool": "The model is shown the error", "guard": "The call is refused"}
+            outcome = outcomes.get(source.split()[0], "It gets the lowest score")
             # Messages quote the model's output, so exceptions are told apart by where they were raised.
             place = tuple(re.findall(r'File ".*", line \d+', text)[-1:])
             self._report((source, place), f"The {source} raised in an episode of task {task}. {outcome}.\n{text}")
@@ -100,4 +102,6 @@ def _working_sources(episode: Episode, agents: set[str]) -> set[str]:
     tools = {tool_source(call.name) for call, result in answers if result.status == "ok"}
     has_work = episode.answer is not None or any(episode.reward_parts.values())
     verifiers = {reward_source(part) for part in episode.reward_parts if has_work}
-    return tools | ((verifiers | agents) - tracebacks(episode).keys())
+    working = (each for each in decisions(episode) if "error" not in each.get("details", ()))
+    guards = {f"guard '{each['guard']}'" for each in working}
+    return tools | guards | ((verifiers | agents) - tracebacks(episode).keys())

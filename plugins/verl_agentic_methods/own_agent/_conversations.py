@@ -66,23 +66,13 @@ class Conversations:
 
     async def _choice(self, request: Request) -> Choice:
         live = self.live
-        if len(live.episode.turns) >= live.tree.max_turns:
-            live.end(StopReason.TURN_LIMIT)
-        self._refuse_if_ended()
+        self._refuse_if_no_turn_is_left()
         try:
-            context = None if self._extend(request) else self._context(request)
-            self._refuse_if_ended()
-            turn = await live.generate(
-                context,
-                says=request.prefill or ("" if request.specs else json_opening(request.schema)),
-                calls=request.forced_tools,
-                stop=() if request.forced_tools else request.stop,
-                max_tokens=request.max_tokens,
-                cut_off_ends=False,
-            )
+            turn = await self._sample(request, None if self._extend(request) else self._context(request))
+            while not await live.admit():  # The agent never sees a turn that a guard refuses.
+                turn = await self._sample(request, None)
         except InputError as error:  # The chat template cannot show these messages, or no call can be forced.
             raise ApiError(str(error)) from None
-        self._refuse_if_ended()
         said = self._as_message(turn, request)
         self.replies.append(Reply(request, turn, said))
         content = said.content.split(request.prefill, 1)[-1] if request.prefill else said.content
@@ -96,6 +86,32 @@ class Conversations:
             turn.action_tokens,
             "" if said.tool_calls else stop,
         )
+
+    async def _sample(self, request: Request, context: list[Message] | None) -> Turn:
+        self._refuse_if_no_turn_is_left()
+        turn = await self.live.generate(
+            context,
+            says=request.prefill or ("" if request.specs else json_opening(request.schema)),
+            calls=request.forced_tools,
+            stop=() if request.forced_tools else request.stop,
+            max_tokens=request.max_tokens,
+            cut_off_ends=False,
+        )
+        self._refuse_if_ended()
+        specs, choice = self.live.specs, request.tool_choice
+        parsed = self._manager.parse(turn.speech, specs) if specs and not self.live.turn_cut_off else []
+        turn.calls = [
+            replace(call, error=f"tool_choice allows only {', '.join(choice.names)}")
+            if choice.names and call.name not in choice.names and not call.error
+            else call
+            for call in (parsed if choice.parallel else parsed[:1])
+        ]
+        return turn
+
+    def _refuse_if_no_turn_is_left(self) -> None:
+        if len(self.live.episode.turns) >= self.live.tree.max_turns:
+            self.live.end(StopReason.TURN_LIMIT)
+        self._refuse_if_ended()
 
     def _refuse_if_ended(self) -> None:
         if self.live.episode.stop is StopReason.TURN_LIMIT:
@@ -168,14 +184,6 @@ class Conversations:
 
     def _as_message(self, turn: Turn, request: Request) -> ChatMessage:
         """A turn with a malformed call is passed on as text, as inference servers do."""
-        specs, choice = self.live.specs, request.tool_choice
-        parsed = self._manager.parse(turn.speech, specs) if specs and not self.live.turn_cut_off else []
-        turn.calls = [
-            replace(call, error=f"tool_choice allows only {', '.join(choice.names)}")
-            if choice.names and call.name not in choice.names and not call.error
-            else call
-            for call in (parsed if choice.parallel else parsed[:1])
-        ]
         if not turn.calls or any(call.error for call in turn.calls):
             turn.results = [
                 Result(f"Error: {call.error or 'another call is malformed'}", "invalid") for call in turn.calls
@@ -187,7 +195,7 @@ class Conversations:
             identifier = f"call{len(self._callers):05}"  # Mistral's template takes only nine letters and digits.
             self._callers[identifier] = turn
             calls.append(ToolCall(id=identifier, function=FunctionCall(name=call.name, arguments=dict(call.arguments))))
-        start, _ = next(iter(self._manager.call_spans(turn.speech, specs)), (0, 0))
+        start, _ = next(iter(self._manager.call_spans(turn.speech, self.live.specs)), (0, 0))
         return ChatMessage(role="assistant", content=turn.speech[:start].strip(), tool_calls=calls)
 
     def _note_results(self, messages: Sequence[ChatMessage]) -> None:

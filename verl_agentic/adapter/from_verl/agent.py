@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from verl_agentic import Agent, InputError, LiveEpisode, Need, Setup, StopReason, Task
+from verl_agentic import Agent, Guard, InputError, LiveEpisode, Need, Setup, StopReason, Task
 from verl_agentic.adapter.from_verl._loading import import_class, read_config
 from verl_agentic.errors import nearest
 
@@ -36,6 +36,8 @@ class VerlAgent(Agent):
         for plugin in setup.plugins if (own := next(filter(self._is_own, names), None)) else ():
             if Need.FORKS in plugin.needs():
                 problems.append(f"the loop '{own}' cannot be forked, as the {plugin} would")
+            if isinstance(plugin, Guard):
+                problems.append(f"the loop '{own}' runs its calls itself, so the {plugin} would never see them")
         if problems:
             raise ValueError("\n".join(problems))
 
