@@ -1,27 +1,25 @@
 """Runs our training step on verl's trainer, which supplies the workers, weight sync, checkpoints and loggers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import ray
-from verl.trainer.ppo.utils import Role
-from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.trainer.ppo.v1.trainer_colocate_async import PPOTrainerColocateAsync
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils.debug import marked_timer
 from verl.utils.tracking import Tracking, ValidationGenerationsLogger
 
-from verl_agentic.adapter.engine.verl_engine import VerlEngine, WorkerMethods
-from verl_agentic.adapter.engine.workers import ModelWorker, PolicyWorker
+from verl_agentic.adapter.engine.verl_engine import VerlEngine
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
-from verl_agentic.adapter.server_generator import ServerGenerator
+from verl_agentic.adapter.verl_model import FurtherModel, VerlModel
 from verl_agentic.episode import Group
+from verl_agentic.recipe.named_model import joined, model_of_role
 from verl_agentic.recipe.recipe import Recipe
-from verl_agentic.rollout.generator import Generator
+from verl_agentic.rollout.generator import POLICY, Generator
 from verl_agentic.runs.journal import Journal
 from verl_agentic.runs.marker import Marker
-from verl_agentic.training.engine import Metrics
+from verl_agentic.training.engine import Engine, Metrics
+from verl_agentic.training.engines import Engines
 from verl_agentic.training.plugin_state import for_workers
 from verl_agentic.training.rollout_queue import RolloutQueue
 from verl_agentic.training.run import Run
@@ -31,16 +29,22 @@ from verl_agentic.training.task_order import TaskOrder
 from verl_agentic.training.trained_model import Origin, TrainedModels
 
 
-class _Trainer(PPOTrainer):
-    """verl's trainer with our loop: verl's `init` sets it up, and `train` takes the place of verl's `fit`."""
+class _Trainer(VerlModel):
+    """The policy's trainer, with our loop: `train` takes the place of verl's `fit`."""
 
-    def __init__(self, recipe: Recipe, workers: RolloutWorkers, journal: Journal, generator: Generator | None) -> None:
-        """Without a `generator`, it samples through verl's servers."""
-        self._recipe, self._workers, self._journal, self._generator = recipe, workers, journal, generator
+    def __init__(
+        self,
+        recipe: Recipe,
+        workers: RolloutWorkers,
+        journal: Journal,
+        generator: Generator | None,
+        further: Mapping[str, FurtherModel] = {},
+    ) -> None:
+        self._recipe, self._workers, self._journal, self._further = recipe, workers, journal, further
         self._trained_models = TrainedModels(recipe.all_plugins())
-        super().__init__(recipe.config)
-        # From here on verl reads this only to save and restore TransferQueue, which holds nothing of ours.
-        self.trainer_mode = "sync"
+        super().__init__(recipe.config, generator)
+        for model in further.values():
+            model.current_step = lambda: (self.global_steps, self._is_due(self.config.trainer.save_freq))
 
     def train(self) -> None:
         trainer, journal, run = self.config.trainer, self._journal, self._build_run()
@@ -115,35 +119,16 @@ class _Trainer(PPOTrainer):
         self._trained_models.start(
             Origin(model.path, engine.temperature, model.trust_remote_code), self._journal.checkpoint
         )
-        # verl's client for asynchronous modes would join the parts of an aborted sample, and drop their versions.
-        seeded = recipe.deterministic or config.actor_rollout_ref.rollout.full_determinism
-        generator = self._generator or ServerGenerator(self.llm_server_manager.get_client(), seeded)
+        models = {POLICY: self, **self._further}
+        generator = joined(recipe.models, {name: each.generator(recipe.deterministic) for name, each in models.items()})
         tasks, notify = self.train_dataloader, self._journal.notify
-        return Run(recipe, tasks, engine, generator, self._workers, states=resumed.states, notify=notify)
+        return Run(recipe, tasks, self._engine(engine), generator, self._workers, states=resumed.states, notify=notify)
 
-    def worker_methods(self) -> WorkerMethods:
-        policy = self.actor_rollout_wg
-        ranks, reference_ranks = policy.data_parallel_sizes()[0]
-        methods = WorkerMethods(
-            ranks=ranks,
-            set_loss=policy.set_loss_fn,
-            policy_forward=policy.compute_log_prob,
-            policy_update=policy.update_actor,
-            reference_forward=policy.compute_log_prob if self.ref_in_actor else policy.compute_ref_log_prob,
-            reference_is_base=self.ref_in_actor,
-            reference_ranks=reference_ranks,
-            pause_generator=self._pause_generator,
-            sync_generator=self._sync_generator,
-        )
-        if not self.use_critic:
-            return methods
-        return replace(
-            methods,
-            critic_forward=self.critic_wg.infer_batch,
-            critic_update=self.critic_wg.train_mini_batch,
-            critic_ranks=self.critic_wg.data_parallel_size()[0],
-            end_critic_updates=self.critic_wg.end_updates,
-        )
+    def _engine(self, policy: VerlEngine) -> Engine | Engines:
+        if not self._further:
+            return policy
+        others = {name: VerlEngine(self._recipe, model.worker_methods()) for name, model in self._further.items()}
+        return Engines({POLICY: policy, **others}, model_of_role(self._recipe.models))
 
     def _pause_generator(self) -> None:
         self._journal.flush()  # A plugin may have kept episodes of the last step, and now have them trained again.
@@ -159,11 +144,15 @@ class _Trainer(PPOTrainer):
 
     # Our part in verl's `init`.
 
-    def _init_tokenizer(self) -> None:
-        """Only rollout workers turn text into tokens."""
-
-    def _build_replay_buffer(self) -> None:
-        """Trees come through Ray's object store."""
+    def init(self) -> None:
+        if not self._further:
+            return super().init()
+        self._init_dataloader()
+        # The widest takes its GPUs first, as the others might leave it no node that has enough.
+        for model in sorted([self, *self._further.values()], key=lambda each: -each.config.trainer.n_gpus_per_node):
+            optimizers = model.config.actor_rollout_ref.actor.optim, model.config.critic.optim
+            optimizers[0].total_training_steps = optimizers[1].total_training_steps = self.total_training_steps
+            VerlModel.init(model)
 
     def _init_dataloader(self) -> None:
         config, environments = self.config, self._recipe.environments
@@ -174,11 +163,6 @@ class _Trainer(PPOTrainer):
         total = config.trainer.total_training_steps or self.steps_per_epoch * config.trainer.total_epochs
         self.total_training_steps = total
         config.actor_rollout_ref.actor.optim.total_training_steps = config.critic.optim.total_training_steps = total
-
-    def _init_resource_pool_mgr(self) -> None:
-        super()._init_resource_pool_mgr()
-        for role in self.role_worker_mapping:
-            self.role_worker_mapping[role] = ray.remote(ModelWorker if role == Role.Critic else PolicyWorker)
 
 
 class SyncTrainer(_Trainer, PPOTrainerSync):

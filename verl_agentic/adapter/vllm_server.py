@@ -13,6 +13,7 @@ from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
 
 from verl_agentic.adapter.top_logprobs import entropies, sampled_only
+from verl_agentic.recipe.verl_keys import first_replica
 
 
 @dataclass
@@ -54,6 +55,11 @@ class VllmReplica(vLLMReplica):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.server_class = ray.remote(VllmServer)
+
+    async def launch_servers(self) -> None:
+        """Its rank has picked its workers by now. From here on it names actors and sockets, which all models share."""
+        self.replica_rank += first_replica(self.config)
+        await super().launch_servers()
 
 
 async def _intercept(generate: Callable[..., Any], prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any) -> Any:

@@ -39,8 +39,8 @@ def _check_roles(draft: Draft, recipe: Recipe) -> None:
         if role not in played:
             cause = f"no plugin of this recipe names the role '{role}' in its `role_names`"
             raise draft.error(f"{_KEY}.{name}", f"{cause}. {nearest(role, sorted(played))}")
-    if played <= cast.keys() and (name := next(iter(trained(recipe.models)), None)):
-        raise draft.error(_KEY, f"the policy would play no role. Leave out '{name}', and the policy takes its place")
+    if played <= cast.keys() and (names := list(trained(recipe.models))):
+        raise draft.error(_KEY, f"the policy would play no role. Leave out '{names[0]}', and it takes that one's")
 
 
 def _check_beside_policy(draft: Draft, recipe: Recipe) -> None:

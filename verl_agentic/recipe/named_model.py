@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from verl_agentic.plugin.choices import Section
-from verl_agentic.rollout.generator import POLICY
+from verl_agentic.rollout.generator import POLICY, Generator, Generators
 from verl_agentic.side_models.model import SideModel
 
 FOLDER = "models"
@@ -68,3 +68,13 @@ def trained(models: Mapping[str, NamedModel]) -> dict[str, NamedModel]:
 
 def model_of_role(models: Mapping[str, NamedModel]) -> dict[str, str]:
     return {role: name for name, model in models.items() for role in model.roles or [name]}
+
+
+def joined(models: Mapping[str, NamedModel], generators: Mapping[str, Generator]) -> Generator:
+    """What rollouts sample from, given the generators of the policy and of the other trained models."""
+    if not models:
+        return generators[POLICY]
+    cast = model_of_role(models)
+    frozen = {role: model for role, name in cast.items() if (model := models[name].frozen)}
+    by_role = {role: generators[name] for role, name in cast.items() if role not in frozen}
+    return Generators(generators[POLICY], by_role, frozen)

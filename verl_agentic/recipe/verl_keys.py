@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from types import NoneType
-from typing import get_args
+from typing import Any, get_args
 
 from verl_agentic.training.loss import Aggregation
 
@@ -327,6 +327,10 @@ PER_MODEL = {
 """The key that each setting of `agentic.models` replaces for its model, then the keys that follow that by default."""
 FIRST_REPLICA = "first_replica"
 """In `rollout.custom`: where a model's servers start their numbers, by which verl names their actors and sockets."""
+
+
+def first_replica(rollout: Any) -> int:
+    return (rollout.get("custom") or {}).get(FIRST_REPLICA, 0)
 
 
 def by_key(*rows: Sequence[Keys]) -> dict[str, Keys]:

@@ -15,6 +15,7 @@ from verl_agentic.training import passes
 from verl_agentic.training.advantage import assign_advantages
 from verl_agentic.training.checks import check_numbers
 from verl_agentic.training.config import TrainingConfig
+from verl_agentic.training.demonstration import Demonstration
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.engines import for_each_model
 from verl_agentic.training.mini_batch import mini_batches
@@ -45,6 +46,8 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
                 break
         engine.pause_generator()
     metrics["groups/kept"] = len(groups)
+    if not recipe.loss:  # Nothing is learnt by gradient, so the engine gets no row and makes no update.
+        groups = []
 
     # 2. Run the engine over the rows, for what advantages and losses read.
     with timed("old_log_prob"):
@@ -73,7 +76,8 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
             groups = []
 
     # 4. Update each model, on the turns of its own roles.
-    metrics |= for_each_model(engine, groups, partial(_update, run, context))
+    if recipe.loss:
+        metrics |= for_each_model(engine, groups, partial(_update, run, context))
 
     # 5. Hand the generator the new weights, and let the plugins remember the step.
     engine.sync_generator()
@@ -95,8 +99,9 @@ def _update(run: Run, context: Context, engine: Engine, groups: Sequence[Group])
     if context.step >= options.critic_warmup:
         with _timed(metrics, "update_actor"):
             for index, (batch, last) in enumerate(mini_batches(groups, options.policy, context)):
-                needed = prepare_update(run, engine, batch, weights_changed=index > 0)
-                log.add_policy(engine.update_policy(needed, ends_step=last), batch, needed)
+                if batch.rows or not run.recipe.only_imitates:
+                    needed = prepare_update(run, engine, batch, weights_changed=index > 0)
+                    log.add_policy(engine.update_policy(needed, ends_step=last), batch, needed)
     return metrics | log.metrics()
 
 
@@ -111,6 +116,8 @@ def validate(run: Run, tasks: Sequence[Task], step: int) -> tuple[list[Group], M
 
 def roll_out(run: Run, tasks: Sequence[Task], context: Context) -> list[Group]:
     """Groups with their final rewards. A queue starts these tasks, and gives as many that have finished."""
+    if written := [task.group() for task in tasks if isinstance(task, Demonstration)]:
+        return written
     if run.queue and not context.validating:
         groups = run.queue.trade(tasks, context)
     else:

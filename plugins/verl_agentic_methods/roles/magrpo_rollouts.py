@@ -20,8 +20,8 @@ JointMode = Literal["aligned", "cross"]
 class JointTeam(Agent):
     """Roles that answer at once, each blind to the others' responses of that round. Their answers are joined.
 
-    The roles call no tools, and are never shown a reward. The paper has a model for each role. Here they share one, so
-    their gradients can interfere, and its results do not carry over.
+    The roles call no tools, and are never shown a reward. The paper has a model for each role, which
+    `agentic.models={second: {}}` gives them. By default they share one, so their gradients can interfere.
     """
 
     name = "magrpo"
@@ -42,6 +42,9 @@ class JointTeam(Agent):
     """What stands between the roles' answers in the team's."""
     feedback: str = "The team's last answer:\n{answer}\n\nWrite your part again, and correct it if you can."
     """What each role is shown after the first joint action. `{answer}` stands for the team's last answer."""
+
+    def role_names(self) -> set[str]:
+        return set(self.roles)
 
     def check(self, setup: Setup) -> None:
         refuse_environments(setup, "its roles call no tools")

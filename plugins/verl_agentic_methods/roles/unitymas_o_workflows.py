@@ -50,8 +50,8 @@ class UnityWorkflow(Workflow):
     to the first tool. `code` shows the roles their pass rate, in validation too, so its accuracy is measured on tests
     that the team had feedback from.
 
-    The authors have a model for each role. Here the roles share one, so their gradients can interfere, and the
-    published results do not carry over.
+    The authors can have a model for each role, as `agentic.models={verifier: {}, refiner: {}, finaliser: {}}` has. By
+    default the roles share one, so their gradients can interfere.
     """
 
     name = "unitymas_o"

@@ -92,6 +92,9 @@ class Workflow(Agent):
     async def play(self, team: Team) -> str | None:
         """Calls the roles, and returns the episode's answer."""
 
+    def role_names(self) -> set[str]:
+        return set(self.roles())
+
     def check(self, setup: Setup) -> None:
         refuse_environments(setup, "its roles do not act on their own")
         if unknown := sorted(self.instructions.keys() - self.roles().keys()):

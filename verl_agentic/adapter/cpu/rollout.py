@@ -18,7 +18,7 @@ BUCKET_BYTES = 2**25
 class CpuReplica(RolloutReplica):
     async def launch_servers(self) -> None:
         self._server_handle = start_server(self.replica_rank, self.model_config, self.config)
-        self._server_address = server_name(self.replica_rank)
+        self._server_address = server_name(self.replica_rank, self.config)
         self.servers = [self._server_handle]
 
 
@@ -33,7 +33,7 @@ class CpuRollout(base.BaseRollout):
         global_steps: int | None = None,
         **_: Any,
     ) -> None:
-        server = ray.get_actor(server_name(torch.distributed.get_rank()))
+        server = ray.get_actor(server_name(torch.distributed.get_rank(), self.config))
         for bucket in _buckets(weights):
             await server.load.remote(bucket, peft_config if base_sync_done else None, global_steps or 0)
 

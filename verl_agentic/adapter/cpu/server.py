@@ -10,11 +10,12 @@ from zlib import crc32
 
 import ray
 
+from verl_agentic.recipe.verl_keys import first_replica
 from verl_agentic.rollout.generator import Sample, Sampling
 
 
-def server_name(rank: int) -> str:
-    return f"agentic_generator_{rank}"
+def server_name(rank: int, rollout: Any) -> str:
+    return f"agentic_generator_{first_replica(rollout) + rank}"
 
 
 def start_server(
@@ -34,7 +35,8 @@ def start_server(
         "deterministic": deterministic,
     }
     actor = ray.remote(num_cpus=0, max_concurrency=10**6, **placement)(CpuServer)
-    return actor.options(name=server_name(rank), get_if_exists=True).remote(options, rollout["response_length"])
+    name = server_name(rank, rollout)
+    return actor.options(name=name, get_if_exists=True).remote(options, rollout["response_length"])
 
 
 class CpuServer:

@@ -5,6 +5,7 @@ import importlib
 import math
 import os
 from contextlib import ExitStack
+from typing import Any
 
 from omegaconf import DictConfig
 from tensordict import TensorDict
@@ -15,6 +16,7 @@ from verl.workers.config import TrainingWorkerConfig
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
 from verl_agentic.adapter.engine import VENDOR, vision
+from verl_agentic.recipe.verl_keys import first_replica
 
 
 class ModelWorker(TrainingWorker):
@@ -91,6 +93,15 @@ class ModelWorker(TrainingWorker):
 
 class PolicyWorker(ActorRolloutRefWorker):
     actor_worker_cls = ref_worker_cls = ModelWorker
+    rollout: Any
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def init_model(self) -> None:
+        """verl finds a rank's vLLM server by a number, which it would start at 0 for every model."""
+        super().init_model()
+        if (first := first_replica(self.config.rollout)) and self.config.rollout.name == "vllm":
+            old = self.rollout
+            self.rollout = type(old)(old.config, old.model_config, old.device_mesh, first + old.replica_rank)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def data_parallel_sizes(self) -> tuple[int, int]:

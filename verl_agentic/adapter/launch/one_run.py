@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import ray
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from verl_agentic.adapter.cluster import address_to_join, node_affinity, nodes_with
 from verl_agentic.adapter.cpu import server
@@ -17,7 +17,7 @@ from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.recipe import Recipe
-from verl_agentic.recipe.translate import config_for_verl
+from verl_agentic.recipe.translate import config_for_verl, model_configs
 from verl_agentic.rollout.runner import without_long_prompts
 from verl_agentic.runs.journal import Journal
 
@@ -48,27 +48,32 @@ def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start
     from verl.utils.config import validate_config
 
     from verl_agentic.adapter.trainer import TRAINERS
+    from verl_agentic.adapter.verl_model import FURTHER_MODELS
 
     if recipe.backend != "cpu":
         prepare_servers()
+    others = model_configs(recipe.model_copy(update={"config": config}))
     try:
-        validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
+        for own in (config, *others.values()):
+            validate_config(own, use_reference_policy=need_reference_policy(own), use_critic=need_critic(own))
     except (AssertionError, ValueError) as error:
         raise InputError(f"verl refuses this recipe: {error}") from None
     recipe = _without_long_prompts(recipe, list(chain.from_iterable(ray.get(lengths))), report)
     report("status", "Loading the model")
     # Then the generator and verl's workers.
-    servers = _start_cpu_servers(recipe) if recipe.backend == "cpu" else None
-    trainer = TRAINERS[config.trainer.v1.trainer_mode](
-        recipe.model_copy(update={"config": config}), workers, journal, servers
-    )
+    servers, mode = partial(_start_cpu_servers, recipe), config.trainer.v1.trainer_mode
+    further = {name: FURTHER_MODELS[mode](name, own, servers(own)) for name, own in others.items()}
+    trainer = TRAINERS[mode](recipe.model_copy(update={"config": config}), workers, journal, servers(config), further)
     (start or type(trainer).init)(trainer)
     return trainer
 
 
-def _start_cpu_servers(recipe: Recipe) -> server.CpuServers:
-    worker: Any = OmegaConf.to_container(recipe.config.actor_rollout_ref)
-    trainer, nodes, deterministic = recipe.config.trainer, nodes_with("GPU"), recipe.deterministic
+def _start_cpu_servers(recipe: Recipe, config: DictConfig) -> server.CpuServers | None:
+    """Those of the model that has this config. On GPUs, verl starts its own."""
+    if recipe.backend != "cpu":
+        return None
+    worker: Any = OmegaConf.to_container(config.actor_rollout_ref)
+    trainer, nodes, deterministic = config.trainer, nodes_with("GPU"), recipe.deterministic
     servers = []
     for rank in range(trainer.n_gpus_per_node * trainer.nnodes):
         placement = node_affinity(nodes[rank // trainer.n_gpus_per_node % len(nodes)]["NodeID"])

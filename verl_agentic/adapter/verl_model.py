@@ -1,0 +1,133 @@
+"""One trained model on verl's trainer, which supplies its workers, inference servers, weight sync and checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import ray
+from omegaconf import DictConfig
+from verl.trainer.ppo.utils import Role
+from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+from verl.trainer.ppo.v1.trainer_colocate_async import PPOTrainerColocateAsync
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+
+from verl_agentic.adapter.engine.verl_engine import WorkerMethods
+from verl_agentic.adapter.engine.workers import ModelWorker, PolicyWorker
+from verl_agentic.adapter.server_generator import ServerGenerator
+from verl_agentic.recipe.named_model import FOLDER
+from verl_agentic.rollout.generator import Generator
+from verl_agentic.runs.marker import step_of
+
+
+class VerlModel(PPOTrainer):
+    """verl's trainer without its loop. verl's `init` sets it up."""
+
+    def __init__(self, config: DictConfig, generator: Generator | None) -> None:
+        """Without a `generator`, it samples through verl's servers."""
+        self._generator = generator
+        super().__init__(config)
+        # From here on verl reads this only to save and restore TransferQueue, which holds nothing of ours.
+        self.trainer_mode = "sync"
+
+    def generator(self, deterministic: bool) -> Generator:
+        # verl's client for asynchronous modes would join the parts of an aborted sample, and drop their versions.
+        seeded = deterministic or self.config.actor_rollout_ref.rollout.full_determinism
+        return self._generator or ServerGenerator(self.llm_server_manager.get_client(), seeded)
+
+    def worker_methods(self) -> WorkerMethods:
+        policy = self.actor_rollout_wg
+        ranks, reference_ranks = policy.data_parallel_sizes()[0]
+        methods = WorkerMethods(
+            ranks=ranks,
+            set_loss=policy.set_loss_fn,
+            policy_forward=policy.compute_log_prob,
+            policy_update=policy.update_actor,
+            reference_forward=policy.compute_log_prob if self.ref_in_actor else policy.compute_ref_log_prob,
+            reference_is_base=self.ref_in_actor,
+            reference_ranks=reference_ranks,
+            pause_generator=self._pause_generator,
+            sync_generator=self._sync_generator,
+        )
+        if not self.use_critic:
+            return methods
+        return replace(
+            methods,
+            critic_forward=self.critic_wg.infer_batch,
+            critic_update=self.critic_wg.train_mini_batch,
+            critic_ranks=self.critic_wg.data_parallel_size()[0],
+            end_critic_updates=self.critic_wg.end_updates,
+        )
+
+    def _pause_generator(self) -> None:
+        self.on_sample_end()
+
+    def _sync_generator(self) -> None:
+        self.on_step_end()
+
+    # Our part in verl's `init`.
+
+    def _init_tokenizer(self) -> None:
+        """Only rollout workers turn text into tokens."""
+
+    def _build_replay_buffer(self) -> None:
+        """Trees come through Ray's object store."""
+
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        for role in self.role_worker_mapping:
+            self.role_worker_mapping[role] = ray.remote(ModelWorker if role == Role.Critic else PolicyWorker)
+
+
+class FurtherModel(VerlModel):
+    """A trained model of `agentic.models`. It has a pool of its own, and a folder in each of the run's checkpoints."""
+
+    current_step: Callable[[], tuple[int, bool]]
+    """The step that the run is in, and whether that is saved."""
+
+    def __init__(self, name: str, config: DictConfig, generator: Generator | None) -> None:
+        super().__init__(config, generator)
+        self._name, self.curr_step_profile = name, False
+
+    def _sync_generator(self) -> None:
+        (self.global_steps, saves), self.timing_raw = self.current_step(), dict[str, float]()
+        if saves:
+            self._save_checkpoint()
+        self.on_step_end()
+
+    def _save_checkpoint(self) -> None:
+        trainer = self.config.trainer
+        for part, workers in self._parts().items():
+            place = f"global_step_{self.global_steps}/{FOLDER}/{self._name}/{part}"
+            remote = trainer.default_hdfs_dir and f"{trainer.default_hdfs_dir}/{place}"
+            workers.save_checkpoint(f"{trainer.default_local_dir}/{place}", remote, self.global_steps)
+
+    def _load_checkpoint(self) -> None:
+        self.global_steps = 0
+        if checkpoint := self.config.trainer.resume_from_path:
+            self.global_steps = step_of(Path(checkpoint)) or 0
+            for part, workers in self._parts().items():
+                workers.load_checkpoint(local_path=f"{checkpoint}/{FOLDER}/{self._name}/{part}")
+
+    def _parts(self) -> dict:
+        return {"actor": self.actor_rollout_wg} | ({"critic": self.critic_wg} if self.use_critic else {})
+
+    def _init_dataloader(self) -> None:
+        """The policy's trainer picks the tasks."""
+
+    def _init_resource_pool_mgr(self) -> None:
+        """Ray wants another name for each pool."""
+        super()._init_resource_pool_mgr()
+        pools, name = self.resource_pool_manager, f"model_{self._name}_"
+        pools.resource_pool_spec = {name: pools.resource_pool_spec["global_pool"]}
+        pools.mapping = dict.fromkeys(pools.mapping, name)
+
+
+class _SyncModel(FurtherModel, PPOTrainerSync):
+    pass
+
+
+class _AsyncModel(FurtherModel, PPOTrainerColocateAsync):
+    pass
+
+
+FURTHER_MODELS: dict[str, type[FurtherModel]] = {"sync": _SyncModel, "colocate_async": _AsyncModel}
