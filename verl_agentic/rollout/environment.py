@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 from verl_agentic.episode import Call, Episode, Message, Result, Task, Turn
 from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Plugin
+from verl_agentic.rollout.tool import ToolSpec
 
 CallHandler = Callable[[Call], Awaitable[Result]]
 
@@ -28,6 +29,8 @@ class Observation:
     """Ends the episode."""
     state: str | None = None
     """A key for the environment's state, by which methods match turns."""
+    tools: Sequence[ToolSpec] = ()
+    """In a first observation: further tools that the model is told of. Answer their calls with `step_with`."""
 
 
 class Environment:
