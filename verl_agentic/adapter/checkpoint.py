@@ -22,6 +22,7 @@ from transformers import AutoConfig, AutoTokenizer
 from verl_agentic.cpu_inference.weights import NamedTensors, Weights
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.models import model_file
+from verl_agentic.recipe.named_model import FOLDER, model_folder
 from verl_agentic.runs.marker import MARKER
 
 _SHARD = re.compile(r"model_world_size_(\d+)_rank_\d+\.pt")
@@ -97,25 +98,43 @@ def read_adapter(folder: Path) -> tuple[NamedTensors, dict[str, Any]]:
         raise InputError(f"{folder}: not a PEFT adapter: {error}") from None
 
 
-def export_model(settings: DictConfig, checkpoint: Path, out: Path, dtype: str | None = None) -> None:
-    """`settings` are the recipe's `actor_rollout_ref.model`. The folder appears whole or not at all."""
+def export_model(
+    settings: DictConfig,
+    checkpoint: Path,
+    out: Path,
+    dtype: str | None = None,
+    further: Mapping[str, DictConfig] = {},
+) -> None:
+    """`settings` are the recipe's `actor_rollout_ref.model`. The folder appears whole or not at all.
+
+    Each of the `further` models, which are given with their own settings, becomes the folder `models/NAME` in it.
+    """
     actor = checkpoint / "actor" if (checkpoint / "actor").is_dir() else checkpoint
+    actors = {name: model_folder(checkpoint, name) / "actor" for name in further}
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-            is_megatron = (actor / "model").is_dir()
-            model = _from_megatron(settings, actor, Path(scratch)) if is_megatron else _from_fsdp(settings, actor)
-            if dtype:
-                model = model.to(getattr(torch, dtype))
-            model.save_pretrained(folder := Path(scratch, "model"))
-            for file in folder.glob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
-                shutil.copymode(folder / "config.json", file)
-            _save_tokenizer(settings, folder)
+            _write_model(settings, actor, folder := Path(scratch, "model"), dtype)
+            for name, own in further.items():
+                _write_model(own, actors[name], folder / FOLDER / name, dtype)
             if (marker := actor.parent / MARKER).is_file():  # With it, `eval` gives plugins the state that they had.
                 shutil.copy(marker, folder)
             folder.replace(out)
     except OSError as error:
         raise InputError(f"{checkpoint} could not be exported to {out}: {error}") from None
+
+
+def _write_model(settings: DictConfig, actor: Path, folder: Path, dtype: str | None) -> None:
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        is_megatron = (actor / "model").is_dir()
+        model = _from_megatron(settings, actor, Path(scratch)) if is_megatron else _from_fsdp(settings, actor)
+        if dtype:
+            model = model.to(getattr(torch, dtype))
+        model.save_pretrained(folder)
+    for file in folder.glob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
+        shutil.copymode(folder / "config.json", file)
+    _save_tokenizer(settings, folder)
 
 
 def _from_fsdp(settings: DictConfig, actor: Path) -> Any:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from verl_agentic.errors import InputError
 from verl_agentic.plugin.choices import Section
 from verl_agentic.rollout.generator import POLICY, Generator, Generators
 from verl_agentic.side_models.model import SideModel
@@ -64,6 +66,14 @@ NamedModels = Annotated[dict[str, NamedModel], AfterValidator(_checked)]
 
 def trained(models: Mapping[str, NamedModel]) -> dict[str, NamedModel]:
     return {name: model for name, model in models.items() if not model.frozen}
+
+
+def model_folder(checkpoint: Path, name: str) -> Path:
+    """A trained model's part of a checkpoint, or of an exported model."""
+    folder = (checkpoint.parent if checkpoint.name == "actor" else checkpoint) / FOLDER / name
+    if not folder.is_dir():
+        raise InputError(f"{checkpoint} has no weights of the model '{name}' of agentic.models: {folder} is missing")
+    return folder
 
 
 def model_of_role(models: Mapping[str, NamedModel]) -> dict[str, str]:

@@ -14,7 +14,8 @@ from verl_agentic.errors import InfrastructureError, TrainingError
 from verl_agentic.plugin.base import derive_seed
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, generator_failures, is_infrastructure
 from verl_agentic.rollout.forks import start_of
-from verl_agentic.rollout.generator import POLICY, generator_for
+from verl_agentic.rollout.frozen_turns import frozen_prompt
+from verl_agentic.rollout.generator import POLICY, ChatModel, frozen_model, generator_for
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import PromptSource, add_to_message, with_system_prompt
@@ -73,16 +74,19 @@ class TurnWriter:
         transcript.stop_at(self.shown, tuple(stop), opening.says)
         turn = await self._next_turn(blank, opening)
         limit = min(max_tokens or transcript.limits.turn, transcript.limits.turn)
-        await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit, self._taken_back)
+        if model := frozen_model(turn.role, self.shared.generator):
+            await self._ask(model, limit)
+        else:
+            await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit, self._taken_back)
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:
         """Adds a turn with this text. In a fork that was made inside a turn, the text must go on from there."""
-        transcript, chat = self.transcript, self.shared.chat
+        transcript = self.transcript
         transcript.stop_at(self.shown)
         resumed = self.begun is not None
         turn = await self._next_turn(blank, Opening())
-        ids = [*chat.encode_turn(text), chat.end_id(self.shown.makes_native_call(text))]
+        ids = self._as_turn(text)
         if resumed:
             if transcript.complete:
                 return turn
@@ -90,11 +94,7 @@ class TurnWriter:
             if ids[: len(shared)] != shared:
                 raise TrainingError(f"the {self.tree.agent} cannot write other text in a turn that a fork divides")
             ids = ids[len(shared) :]
-        if ids := ids[: max(transcript.room, 0)]:
-            # It is added as an action, because only those are cut at their stop string.
-            transcript.add_action(turn, Segment("action", ids))
-            turn.action[-1] = replace(turn.action[-1], kind="action" if trained else "forced")
-            self.episode.replayed |= trained
+        self._add_written(ids, trained)
         return turn
 
     def take_back(self, keep: int) -> None:
@@ -118,6 +118,26 @@ class TurnWriter:
         end = 1 + next(index for index, each in enumerate(turns) if each is turn)
         start = max(index for index in range(end) if turns[index].context is not None)
         turns[start:] = [*turns[end:], *turns[start:end]]
+
+    async def _ask(self, model: ChatModel, limit: int) -> None:
+        """A frozen model writes the last turn. If it runs out of tokens, what it has written is taken as the whole."""
+        shared, episode = self.shared, self.episode
+        if not self.transcript.complete and self.transcript.room > 0:
+            messages = frozen_prompt(episode.turns, self.shown.schemas if self.start.tools else [], shared.chat)
+            seed = derive_seed(shared.seed, episode.id, len(episode.turns), self._taken_back)
+            text = await model.chat(messages, max_tokens=limit, temperature=shared.sampling.temperature, seed=seed)
+            self._add_written(self._as_turn(text), trained=False)
+
+    def _as_turn(self, text: str) -> list[int]:
+        return [*self.shared.chat.encode_turn(text), self.shared.chat.end_id(self.shown.makes_native_call(text))]
+
+    def _add_written(self, ids: list[int], trained: bool) -> None:
+        turn, transcript = self.episode.turns[-1], self.transcript
+        if ids := ids[: max(transcript.room, 0)]:
+            # It is added as an action, because only those are cut at their stop string.
+            transcript.add_action(turn, Segment("action", ids))
+            turn.action[-1] = replace(turn.action[-1], kind="action" if trained else "forced")
+            self.episode.replayed |= trained
 
     async def _next_turn(self, blank: Turn, opening: Opening) -> Turn:
         turn = self.begun or await self._begin(blank, opening)
@@ -167,7 +187,9 @@ class TurnWriter:
             raise TrainingError("a turn cannot follow one that has no observation: call `reply` first")
         if shared.environment.history == "rerender" and isinstance(last.reply, list):
             messages = self.episode.messages()
-            if not shared.chat.spells(self.transcript.ids, shared.chat.render(messages, schemas)):
+            if not shared.chat.spells(
+                self.transcript.ids, shared.chat.render(messages, schemas), self.transcript.images
+            ):
                 return shared.prompts.prompt(PromptSource(messages, schemas))
         return None
 
@@ -186,13 +208,15 @@ async def _sample_action(
     """
     turn = episode.turns[-1]
     generator = generator_for(turn.role, shared.generator)
+    images, vision = shared.chat.images(transcript.images), shared.chat.vision
+    banned_ids += vision.reserved_ids if vision else ()
     while not transcript.complete:
         sampled = turn.action_tokens
         if (room := min(transcript.room, limit - sampled)) <= 0:
             return
         seed = derive_seed(shared.seed, episode.id, len(episode.turns), sampled, *[salt] * bool(salt))
         stop = transcript.stops_for(turn)
-        sampling = replace(shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids)
+        sampling = replace(shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids, images=images)
         with generator_failures():
             sample = await generator.generate(transcript.ids, sampling, _route(episode, shared))
         shared.generated_tokens += len(sample.ids)
