@@ -86,13 +86,14 @@ class Trials:
         """The next tasks in the run's order."""
         return list(islice(self._order, count))
 
-    def play(self, tasks: Sequence[Task], overrides: Overrides = {}, noise: Noise = ()) -> list[Group]:
+    def play(self, tasks: Sequence[Task], overrides: Overrides | None = None, noise: Noise = ()) -> list[Group]:
         """Rolls tasks out as validation does, with these values in place of the recipe's and this noise in the weights.
 
         Within a step, the same tasks in the same order get the same seeds. Episodes get the label `overrides`.
         """
         if len(tasks) > self.left:
             raise TrainingError(f"the searcher asked for {len(tasks)} tasks, with {self.left} left in this step")
+        overrides = overrides or {}
         if noise or self._perturbed:
             self._shift(noise, False)
             self._perturbed = bool(noise)
