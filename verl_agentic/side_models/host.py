@@ -77,7 +77,7 @@ class Host(ABC):
         """Runs a method by name. Any failure becomes an InputError or an InfrastructureError that names the model."""
         try:
             result = await getattr(self, method)(*arguments)
-            if method not in ("chat", "sample") and np.isnan(np.asarray(result, dtype=float)).any():
+            if method not in ("chat", "sample", "act") and np.isnan(np.asarray(result, dtype=float)).any():
                 raise InfrastructureError(f"`{method}` gave NaN")
         except InputError as error:
             raise InputError(f"the {self.model}: {error}") from None

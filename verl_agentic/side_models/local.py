@@ -19,7 +19,7 @@ from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.side_models.encoders import Classifier, Embedder, load_weights
 from verl_agentic.side_models.host import Host, ModelConfig, PromptTooLongError
-from verl_agentic.side_models.replies import without_reasoning
+from verl_agentic.side_models.replies import Action, without_reasoning
 
 T = TypeVar("T")
 CACHE_TOKENS = 8192
@@ -45,6 +45,22 @@ class LocalModel(Host):
         text = chat.decode(sample.ids[:-1] if sample.finish == "end" else sample.ids)
         return without_reasoning(text), sample.logprobs
 
+    async def act(
+        self,
+        messages: list[Message],
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        tools: list[dict[str, Any]],
+        stop: Sequence[str],
+    ) -> Action:
+        chat, generator = await self._part(_load_chat), await self._part(_load_generator)
+        prompt = await self._prompt(messages, 1, tools)
+        sampling = Sampling(max_tokens, temperature, seed=seed, stop=tuple(stop), end_ids=chat.end_ids)
+        sample = await generator.generate(prompt, sampling)
+        text = without_reasoning(chat.decode(sample.ids[:-1] if sample.finish == "end" else sample.ids))
+        return Action(text, cut_off=sample.finish == "length", usage=(len(prompt), len(sample.ids)))
+
     async def choose(self, messages: list[Message], options: list[str]) -> list[float]:
         chat, generator = await self._part(_load_chat), await self._part(_load_generator)
         replies = [chat.encode(option) for option in options]
@@ -68,10 +84,10 @@ class LocalModel(Host):
             return await super().entails(pairs)
         return await asyncio.wrap_future(self._worker.submit((await self._part(Classifier)).entails, pairs))
 
-    async def _prompt(self, messages: list[Message], room: int) -> list[int]:
+    async def _prompt(self, messages: list[Message], room: int, tools: Sequence[dict[str, Any]] = ()) -> list[int]:
         """The messages' tokens, which must leave `room` for the reply."""
         chat, context = await self._part(_load_chat), await self._part(_context_length)
-        text = chat.render(messages)
+        text = chat.render(messages, tools)
         # Some templates open a reasoning block whatever `enable_thinking` says.
         ids = chat.encode_rendered(text + chat.reasoning.skip(text))
         if len(ids) + room > context:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ import numpy as np
 
 from verl_agentic.episode import Array, Message
 from verl_agentic.side_models.host import Host, ModelConfig
+from verl_agentic.side_models.replies import Action
 
 T = TypeVar("T")
 
@@ -34,6 +35,22 @@ class SideModel(ModelConfig):
     ) -> tuple[str, list[float]]:
         """Its reply, and the log-probability of each token that it sampled."""
         return await self._call("sample", _encodable(messages), max_tokens, temperature, seed)
+
+    async def act(
+        self,
+        messages: Sequence[Message],
+        *,
+        max_tokens: int,
+        temperature: float = 0,
+        seed: int = 0,
+        tools: Sequence[Mapping[str, Any]] = (),
+        stop: Sequence[str] = (),
+    ) -> Action | None:
+        """Its next turn, for `FrozenActor`. None if it cannot be given these `tools`, which are OpenAI's schemas.
+
+        A loaded model ends with the first of `stop`. A served one goes on, as servers leave that text out.
+        """
+        return await self._call("act", _encodable(messages), max_tokens, temperature, seed, _encodable(tools), stop)
 
     async def choose(self, messages: Sequence[Message], options: Sequence[str]) -> list[float]:
         """The probability that its reply begins with each option, given that it begins with one of them.

@@ -3,14 +3,16 @@
 import asyncio
 import atexit
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from verl_agentic.episode import Message
 from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.side_models.client import OpenAiClient, RefusalError
 from verl_agentic.side_models.host import Host, ModelConfig, PromptTooLongError
-from verl_agentic.side_models.replies import read_choice, read_message
+from verl_agentic.side_models.replies import Action, read_calls, read_choice, read_message
 
 TOP_LOGPROBS = 20
 """The most that OpenAI's API, and by default vLLM, will give."""
@@ -20,6 +22,11 @@ VERDICT_TOKENS = 256
 EMBEDDING_BATCH = 64
 
 _TOO_MANY_LOGPROBS = "greater than max allowed"
+_NO_TOOLS = re.compile(
+    r"(?i)enable-auto-tool-choice|tool-call-parser|requires --jinja|(?:support|unknown|unrecognized).{0,60}\btool"
+    r"|(?:\btool|function.call).{0,60}(?:not supported|unsupported|not permitted|not enabled)"
+)
+"""How a server says that it takes no tools at all."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class _Reply:
     cut_off: bool
     tokens: list[dict[str, Any]] | None
     """The sampled tokens with their log-probabilities, if the server gave them."""
+    choice: dict[str, Any]
 
 
 class ServedModel(Host):
@@ -41,6 +49,8 @@ class ServedModel(Host):
         self._client.open()
         self._reasons: bool | None = None
         """Whether the model reasons before it replies. None until a reply has shown it."""
+        self._takes_tools: bool | None = None
+        """None until a request with tools has shown it."""
         atexit.register(self._close, asyncio.get_running_loop())
 
     async def chat(self, messages: list[Message], max_tokens: int, temperature: float, seed: int) -> str:
@@ -53,6 +63,40 @@ class ServedModel(Host):
         if "logprobs" in self._client.refused or (reply := await self._reply(request, max_tokens)).tokens is None:
             raise InputError("it gives no `logprobs` in the chat API")
         return reply.text, [float(token["logprob"]) for token in reply.tokens]
+
+    async def act(
+        self,
+        messages: list[Message],
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        tools: list[dict[str, Any]],
+        stop: Sequence[str],
+    ) -> Action | None:
+        if tools and self._takes_tools is False:
+            return None
+        names = _api_names([tool["function"]["name"] for tool in tools])
+        sent = [tool | {"function": tool["function"] | {"name": name}} for tool, name in zip(tools, names, strict=True)]
+        request = {"messages": messages, "temperature": temperature, "seed": seed} | ({"tools": sent} if sent else {})
+        try:
+            reply = await self._reply(request, max_tokens)
+        except RefusalError as error:
+            if not tools or self._takes_tools or not _NO_TOOLS.search(error.body):
+                raise
+            self._takes_tools = False
+            return None
+        self._takes_tools = True if tools else self._takes_tools
+        action = Action(reply.text, cut_off=reply.cut_off)
+        match reply.choice["usage"]:
+            case {"prompt_tokens": int(read), "completion_tokens": int(written)}:
+                action = replace(action, usage=(read, written))
+        if not reply.choice["message"].get("tool_calls"):
+            return action
+        calls, message = read_calls(reply.choice["message"], len(messages))
+        own = {name: tool["function"]["name"] for tool, name in zip(tools, names, strict=True)}
+        return replace(
+            action, calls=[replace(each, name=own.get(each.name, each.name)) for each in calls], message=message
+        )
 
     async def choose(self, messages: list[Message], options: list[str]) -> list[float]:
         """By the first token's probabilities where they tell, and else by the final text, whose option gets 1."""
@@ -99,7 +143,7 @@ class ServedModel(Host):
             self._reasons = self._reasons or whole.reasoned
         if limited and limited.text and not whole.reasoned:
             return limited
-        if whole.cut_off and not whole.text:
+        if whole.cut_off and not whole.text and not _has_calls(whole.choice):
             raise InfrastructureError("it reached its token limit while reasoning. Raise `reasoning_tokens`")
         return whole
 
@@ -111,8 +155,8 @@ class ServedModel(Host):
                 raise PromptTooLongError(str(error)) from error
             raise
         text, reasoned = read_message(choice["message"])
-        cut_off = choice.get("finish_reason") == "length" or (reasoned and not text)
-        return _Reply(text, reasoned, cut_off, (choice.get("logprobs") or {}).get("content"))
+        cut_off = choice.get("finish_reason") == "length" or (reasoned and not text and not _has_calls(choice))
+        return _Reply(text, reasoned, cut_off, (choice.get("logprobs") or {}).get("content"), choice)
 
     async def _embed_batch(self, texts: list[str]) -> list[list[float]]:
         response = await self._client.post("embeddings", {"input": [text or " " for text in texts]})
@@ -136,6 +180,19 @@ class ServedModel(Host):
 
     def _close(self, loop: asyncio.AbstractEventLoop) -> None:
         asyncio.run_coroutine_threadsafe(self._client.aclose(), loop).result(timeout=5)
+
+
+def _has_calls(choice: dict[str, Any]) -> bool:
+    return bool(choice["message"].get("tool_calls"))
+
+
+def _api_names(names: list[str]) -> list[str]:
+    """The name under which each tool is sent. Hosted APIs refuse one such as `math.factorial`."""
+    sent = list(names)
+    for index, name in enumerate(names):
+        if (plain := re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]) not in sent:
+            sent[index] = plain
+    return sent
 
 
 def _first_token_weights(tokens: list[dict[str, Any]] | None, options: list[str]) -> list[float]:
