@@ -1,12 +1,42 @@
 """Updates what plugins remember between steps. The trainer is its only writer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from verl_agentic.episode import Group
 from verl_agentic.plugin.base import Context, Plugin, State
 from verl_agentic.training.config import TrainingConfig
+
+_STARTED = "$started"
+"""The state that lists the plugins whose `before_training` has run. No plugin can have this name."""
+
+
+def makes_tasks(recipe: TrainingConfig) -> bool:
+    """Whether a plugin may supply the first tasks."""
+    return has_unstarted(recipe, {})
+
+
+def has_unstarted(recipe: TrainingConfig, states: Mapping[str, State]) -> bool:
+    return bool(_unstarted(recipe, states))
+
+
+def started_states(recipe: TrainingConfig, context: Context) -> dict[str, State]:
+    """The states after `before_training`."""
+    plugins = _unstarted(recipe, context.states)
+    own = {plugin.name: _copied(context.states.get(plugin.name, {})) for plugin in plugins}
+    for plugin in plugins:
+        plugin.before_training(own[plugin.name], context)
+    return {**context.states, **own, _STARTED: {"_names": [*_started(context.states), *own]}}
+
+
+def _unstarted(recipe: TrainingConfig, states: Mapping[str, State]) -> list[Plugin]:
+    starting = (plugin for plugin in recipe.all_plugins() if type(plugin).before_training is not Plugin.before_training)
+    return [plugin for plugin in starting if plugin.name not in _started(states)]
+
+
+def _started(states: Mapping[str, State]) -> list[str]:
+    return states.get(_STARTED, {}).get("_names", [])
 
 
 def updated_states(recipe: TrainingConfig, groups: Sequence[Group], context: Context) -> dict[str, State]:
