@@ -87,11 +87,12 @@ def export_model(
 ) -> None:
     """Write a checkpoint as a Hugging Face folder.
 
-    A LoRA adapter is merged in.
+    A LoRA adapter is merged in. Each trained model of agentic.models becomes the folder models/NAME in it.
     """
     from verl_agentic.evaluation.rollouts import latest_checkpoint
     from verl_agentic.recipe.load import load_recipe
     from verl_agentic.recipe.resume import refuse_contradictions
+    from verl_agentic.recipe.translate import model_configs
 
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out: {out} exists, and is not an empty folder")
@@ -103,7 +104,8 @@ def export_model(
     refuse_contradictions(recipe, overrides, checkpoint, allow_changed_files)
     from verl_agentic.adapter.checkpoint import export_model as write_model
 
-    write_model(recipe.config.actor_rollout_ref.model, checkpoint, out, dtype)
+    further = {each: config.actor_rollout_ref.model for each, config in model_configs(recipe).items()}
+    write_model(recipe.config.actor_rollout_ref.model, checkpoint, out, dtype, further)
     print(f"Wrote {checkpoint} to {out}.")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from verl_agentic.episode import Group, Task
 from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.evaluation.endpoint import ChatEndpoint, TokenEndpoint
 from verl_agentic.plugin.base import Context
+from verl_agentic.recipe.named_model import joined, model_folder, trained
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.recipe.translate import model_configs
 from verl_agentic.rollout.barrier import LocalBarrier
 from verl_agentic.rollout.chat import Chat
-from verl_agentic.rollout.generator import Generator
+from verl_agentic.rollout.generator import POLICY, Generator
 from verl_agentic.rollout.runner import RolloutRunner, without_long_prompts
 from verl_agentic.runs.marker import Marker, read_marker
 from verl_agentic.side_models.client import OpenAiClient, RefusalError
@@ -74,15 +76,18 @@ async def served_policy(
     for plugin in recipe.validation.strategy.walk():
         if plugin.entropy_top_k():
             raise InputError(f"--endpoint: the {plugin} of validation needs entropies, which a server doesn't give")
+    for other in trained(recipe.models):
+        served = f"'agentic.models.{other}.frozen={{path: NAME, url: URL}}'"
+        raise InputError(f"--endpoint serves the policy alone. For the model '{other}', write {served}")
     client.open()
     async with aclosing(client):
         client.model = await _served_model(client)
         name, context = f"{client.model} at {client.url}", _context(recipe, None)
         tokens = TokenEndpoint(client, chat)
         if api == "tokens" or (api is None and await tokens.shares_tokenizer()):
-            yield Policy(f"{name}, by token ids", tokens, context)
+            yield Policy(f"{name}, by token ids", joined(recipe.models, {POLICY: tokens}), context)
         else:
-            yield Policy(f"{name}, by chat", ChatEndpoint(client, chat), context)
+            yield Policy(f"{name}, by chat", joined(recipe.models, {POLICY: ChatEndpoint(client, chat)}), context)
         if dropped := sorted(client.refused - {"max_tokens"}):
             logger.warning("The server refused %s, so it sampled with its own settings.", ", ".join(dropped))
 
@@ -101,7 +106,16 @@ async def _served_model(client: OpenAiClient) -> str:
 
 
 def local_policy(recipe: Recipe, checkpoint: Path | None) -> Policy:
-    """The recipe's model on the CPU generator, with the weights of verl's checkpoint or of a Hugging Face folder."""
+    """The recipe's models on CPU generators, with the weights of verl's checkpoint or of a Hugging Face folder."""
+    policy = _local_model(recipe, checkpoint)
+    generators = {POLICY: policy.generator}
+    for name, config in model_configs(recipe).items():
+        folder = checkpoint and model_folder(checkpoint, name)
+        generators[name] = _local_model(recipe.model_copy(update={"config": config}), folder).generator
+    return replace(policy, generator=joined(recipe.models, generators))
+
+
+def _local_model(recipe: Recipe, checkpoint: Path | None) -> Policy:
     from verl_agentic.adapter.checkpoint import Checkpoint, read_adapter
 
     model = recipe.config.actor_rollout_ref.model

@@ -61,7 +61,9 @@ def read_keys(draft: Draft) -> Nested:
     _check_names(draft, keys, KEYS, "agentic")
     EnvironmentKeys.read({name: keys[name] for name in keys if name in EnvironmentKeys.key_fields()}, registry=None)
     Recipe.read({name: keys[name] for name in keys if name in Recipe.key_fields()}, registry=None)
-    defaults = default_keys()
+    defaults, models = default_keys(), keys.get("models", {})
+    for name, model in models.items():  # An empty entry would leave no key for a resume to compare.
+        models[name] = (model or {}) | {"roles": (model or {}).get("roles") or [name]}
     return defaults | keys | {name: defaults[name] | keys.get(name, {}) for name in ("columns", "prices", "validation")}
 
 

@@ -38,7 +38,7 @@ def locate_files(draft: Draft, keys: Nested) -> None:
             environment[split] = _locate(draft, f"agentic.environments.{name}.{split}", environment[split])
     keys["plugins"] = _locate(draft, "agentic.plugins", keys["plugins"])
     for name, model in keys["models"].items():
-        for each in filter((model or {}).get, ("path", "frozen")):
+        for each in filter(model.get, ("path", "frozen")):
             model[each] = _locate_side_model(draft, f"agentic.models.{name}.{each}", model[each])
     draft["agentic.run_dir"] = keys["run_dir"] = _absolute(keys["run_dir"])
     if not draft["trainer.default_local_dir"]:
