@@ -12,6 +12,7 @@ from benchmarks.arena.reader import Reader
 from benchmarks.arena.weights import CAPACITY, Weights, log_softmax, tables
 from verl_agentic import InputError, Message, Plugin, Segment, SideModel, TrainedModel
 from verl_agentic.episode import Array
+from verl_agentic.side_models.replies import Action
 
 CONVICTION = 4.0
 """The logit that a teacher adds to its favourite word."""
@@ -32,6 +33,9 @@ class ScriptedModel(SideModel):
 
     async def sample(self, messages: Sequence[Message], **settings: Any) -> tuple[str, list[float]]:
         return await self.chat(messages, **settings), []
+
+    async def act(self, messages: Sequence[Message], *, seed: int = 0, **settings: Any) -> Action:
+        return Action(await self.chat(messages, max_tokens=settings["max_tokens"], seed=seed))
 
     async def choose(self, messages: Sequence[Message], options: Sequence[str]) -> list[float]:
         reply = await self.chat(messages, max_tokens=1)

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 
 from verl_agentic import Call, SideModel, ToolManager
+from verl_agentic.side_models.replies import Action
 
 REPLIES = (
     "",
@@ -33,6 +34,9 @@ class RandomSideModel(SideModel):
     async def sample(self, messages, *, max_tokens, temperature=1, seed=0):
         text = await self.chat(messages, max_tokens=max_tokens, seed=seed)
         return text, [-0.5] * (len(text) + 1)
+
+    async def act(self, messages, *, seed=0, **settings):
+        return Action(random.Random(f"{messages} {seed}").choice([*REPLIES, "call 0", "call 0", "call 2"]))
 
     async def choose(self, messages, options):
         chances = numbers(messages, len(options))

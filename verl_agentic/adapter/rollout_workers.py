@@ -17,7 +17,7 @@ import ray
 from verl_agentic.adapter.cluster import node_affinity, nodes_with
 from verl_agentic.episode import Group, Task
 from verl_agentic.errors import TrainingError
-from verl_agentic.plugin.base import Context
+from verl_agentic.plugin.base import Context, Preview
 from verl_agentic.recipe.recipe import Recipe, load_chat
 from verl_agentic.redaction import add_secrets, known_secrets
 from verl_agentic.rollout.barrier import Barrier, BarrierHost, LocalBarrier
@@ -57,6 +57,10 @@ class RolloutWorker:
     async def prompt_lengths(self, tasks: Sequence[Task]) -> list[int]:
         runner = await self._runner()
         return [await runner.prompt_length(task) for task in tasks]
+
+    async def previews(self, generator: Generator, tasks: Sequence[Task], context: Context) -> list[Preview]:
+        runner = await self._runner()
+        return await together(runner.preview(generator, task, context) for task in tasks)
 
     async def grow(self, tasks: dict[int, Task], stored: list[Any]) -> list[Group]:
         """`stored` holds a reference to the dispatch. Were it not in a list, Ray would unpickle it for every call."""
@@ -107,6 +111,9 @@ class RolloutWorkers:
         """References to each worker's part of the prompts' lengths, in order. This also starts the tools."""
         size = math.ceil(len(tasks) / len(self.actors))
         return [actor.prompt_lengths.remote(tasks[i * size : (i + 1) * size]) for i, actor in enumerate(self.actors)]
+
+    def preview(self, generator: Generator, tasks: Sequence[Task], context: Context) -> list[Preview]:
+        return ray.get(next(self._turns).previews.remote(generator, tasks, context))
 
     def grow(self, generator: Generator, tasks: Sequence[Task], context: Context) -> list[Group]:
         """Waits for these tasks' groups."""

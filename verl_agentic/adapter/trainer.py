@@ -24,7 +24,7 @@ from verl_agentic.training.plugin_state import for_workers
 from verl_agentic.training.rollout_queue import RolloutQueue
 from verl_agentic.training.run import Run
 from verl_agentic.training.selector import pick_tasks
-from verl_agentic.training.step import train_step, validate
+from verl_agentic.training.step import prepare_tasks, train_step, validate
 from verl_agentic.training.task_order import TaskOrder
 from verl_agentic.training.trained_model import Origin, TrainedModels
 
@@ -122,7 +122,9 @@ class _Trainer(VerlModel):
         models = {POLICY: self, **self._further}
         generator = joined(recipe.models, {name: each.generator(recipe.deterministic) for name, each in models.items()})
         tasks, notify = self.train_dataloader, self._journal.notify
-        return Run(recipe, tasks, self._engine(engine), generator, self._workers, states=resumed.states, notify=notify)
+        run = Run(recipe, tasks, self._engine(engine), generator, self._workers, states=resumed.states, notify=notify)
+        run.task_folder = self._journal.folder.made_tasks
+        return run
 
     def _engine(self, policy: VerlEngine) -> Engine | Engines:
         if not self._further:
@@ -192,6 +194,7 @@ class AsyncTrainer(_Trainer, PPOTrainerColocateAsync):
             untrained = self._journal.resumed.untrained_tasks
             restored = [task for task in untrained if task.environment in run.recipe.environments]
             size = int(self.config.trainer.v1.colocate_async.num_warmup_batches * batch)
+            prepare_tasks(run, self.global_steps)
             run.queue.warm_up(restored, size, batch, run.context(self.global_steps))
         return super()._train_step(run)
 

@@ -54,6 +54,24 @@ def _cannot_probe(plugin: Plugin, state: State, tasks: Sequence[Task]) -> list[G
     raise TrainingError(f"the {plugin} can probe only in `after_step` and `after_validation`, in the trainer")
 
 
+def _cannot_make(*_: object, **__: object) -> NoReturn:
+    raise TrainingError("only `before_training`, `after_step` and `after_validation` can add or preview tasks")
+
+
+@dataclass(frozen=True)
+class Preview:
+    """How a task would start. Its environment was opened, and its verifiers were tried on an episode of no turns."""
+
+    tokens: int = 0
+    """Those of its prompt, as `data.max_prompt_length` counts them."""
+    tools: Sequence[Mapping[str, Any]] = ()
+    """OpenAI's schemas."""
+    observation: str = ""
+    """The environment's first."""
+    problem: str | None = None
+    """Why it cannot be played or scored."""
+
+
 class _ReadOnlyState(Mapping[str, Any]):
     def __init__(self, state: State) -> None:
         self._state = state
@@ -92,7 +110,15 @@ class Context:
     probe: Callable[[Plugin, State, Sequence[Task]], list[Group]] = _cannot_probe
     """Rolls tasks out as validation does, but with the guides and this state for the plugin. Nothing is trained."""
     training_tasks: Sequence[Task] = ()
-    """All tasks of the training files. It is empty except in `pick`, `after_step` and `after_validation`."""
+    """Those of the training files, and those made so far. It is empty except in `pick` and the hooks of state."""
+    add_tasks: Callable[..., list[Task]] = _cannot_make
+    """`add_tasks(plugin, tasks)` has later steps draw these too, and returns those that it took, with their ids.
+
+    It leaves out repeats, near copies of held-out tasks, and any that cannot be stored, played or scored. With
+    `train=False` they are only written to the run folder. `apart_from` names further files of held-out tasks.
+    """
+    preview: Callable[[Task], Preview] = _cannot_make
+    """Shows what a task's episode would start with, for a plugin that writes tasks."""
 
     def state(self, plugin: Plugin) -> Mapping[str, Any]:
         """A read-only snapshot of the state that all plugins with this one's name share."""
@@ -182,6 +208,13 @@ class Plugin(BaseModel):
             if isinstance(value, Plugin):
                 value.check(setup)
 
+    def verifiers_for(self, task: Task) -> Sequence[Any]:
+        """The `Verifier`s that score this task in place of its environment's, such as a judge for one that it made."""
+        return ()
+
+    def before_training(self, state: State, context: Context) -> None:
+        """Like `after_step`, once before a run's first step. A recipe with such a plugin needs no training file."""
+
     def after_step(self, state: State, groups: Sequence[Group], context: Context) -> None:
         """Changes `state` in place, given the step's groups. It runs in the trainer, the state's only writer."""
 
@@ -210,6 +243,10 @@ class Plugin(BaseModel):
 def is_core(plugin: type) -> bool:
     """Whether the class is `Plugin` or one of the kinds, whose methods are the hooks."""
     return plugin.__module__.startswith(("verl_agentic.plugin.", "verl_agentic.rollout.", "verl_agentic.training."))
+
+
+def overrides(plugin: Plugin, hook: str) -> bool:
+    return getattr(type(plugin), hook) is not getattr(Plugin, hook)
 
 
 def instances_in(value: Any, wanted: type[T]) -> Iterator[T]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError, nearest
-from verl_agentic.plugin.base import Need, Plugin, Setup
+from verl_agentic.plugin.base import Need, Plugin, Setup, overrides
 from verl_agentic.plugin.choices import build_plugin
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.compose import Draft
@@ -53,7 +53,9 @@ def check_plugins(draft: Draft, recipe: Recipe, tasks: Sequence[Task] = ()) -> N
     for name, environment in recipe.environments.items():
         section = f"agentic.environments.{name}" if draft["agentic.environments"] else "agentic"
         with checking(draft):
-            if not is_scored(environment) and not draft.is_blamed(*SCORING_KEYS):
+            has_files = bool(environment.train_files or environment.val_files)
+            is_judged = not has_files and any(overrides(plugin, "verifiers_for") for plugin in recipe.all_plugins())
+            if not is_scored(environment) and not is_judged and not draft.is_blamed(*SCORING_KEYS):
                 raise InputError(
                     f"{section}.rewards: nothing scores the episodes. Name a verifier, such as exact_match"
                 )

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from verl_agentic.episode import Episode, Group, StopReason, Task
@@ -86,6 +87,18 @@ async def _measure(episode: Episode, tree: Tree, signals: Sequence[Signal]) -> N
         if await signal.measure(episode, tree) is not None:  # type: ignore[func-returns-value]
             raise TrainingError(f"the {signal} returned a value from `measure`. It must set the turns' `signals`")
         check(sum(value for turn in episode.turns for value in turn.signals.values()), signal)
+
+
+def share_outcome(episode: Episode, scored: Sequence[Episode]) -> None:
+    """Gives the episode the mean outcome of others, and their verifiers' exceptions."""
+    episode.answer, episode.accuracy = scored[-1].answer, fmean(each.accuracy for each in scored)
+    episode.reward = fmean(each.total_reward for each in scored)
+    for part in scored[-1].reward_parts:
+        episode.reward_parts[part] = fmean(each.reward_parts.get(part, 0.0) for each in scored)
+        for crashed in (each for each in scored if reward_source(part) in tracebacks(each)):
+            episode.labels.setdefault("error", crashed.labels["error"])
+            own = {reward_source(part): tracebacks(crashed)[reward_source(part)]}
+            episode.labels["tracebacks"] = own | tracebacks(episode)
 
 
 def lower_crashed_scores(groups: Sequence[Group], verifiers: Sequence[Verifier], agent: Plugin) -> None:

@@ -36,6 +36,7 @@ class RunFolder:
         self.recipe = self.path / "recipe.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes"
+        self.made_tasks = self.path / "made_tasks"
         self.log = self.path / "train.log"
         self.tokenizer = self.path / "tokenizer.json"
         self.manifest = self.path / "run.json"
@@ -71,7 +72,7 @@ class RunFolder:
     def own_files(self) -> list[Path]:
         """The files and folders that a run writes. Users may keep others beside them."""
         files = [self.manifest, self.recipe, self.metrics, self.log, self.tokenizer]
-        return [*files, self.episodes, self.checkpoints, self.earlier]
+        return [*files, self.episodes, self.made_tasks, self.checkpoints, self.earlier]
 
     def read_manifest(self) -> dict[str, Any]:
         with reading(self.manifest, "a run folder's manifest"):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from verl_agentic.episode import Group, Task
+from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Need, Plugin, State
 from verl_agentic.rollout.scoring import lower_crashed_scores
 from verl_agentic.runs.cost import cost_metrics
@@ -19,7 +20,7 @@ from verl_agentic.training.demonstration import Demonstration
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.engines import for_each_model
 from verl_agentic.training.mini_batch import mini_batches
-from verl_agentic.training.plugin_state import for_workers, updated_states
+from verl_agentic.training.plugin_state import for_workers, has_unstarted, started_states, updated_states
 from verl_agentic.training.rollout_queue import staleness
 from verl_agentic.training.run import Run
 from verl_agentic.training.selector import keep_groups, pick_tasks, repeat_groups
@@ -30,7 +31,8 @@ from verl_agentic.training.updates import UpdateLog, prepare_update
 def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
     """Trains one step, and returns every group that it rolled out, with its metrics."""
     recipe, options, engine = run.recipe, run.recipe.training, run.engine
-    context, needs, metrics = run.context(step), recipe.needs(), Metrics()
+    begun = prepare_tasks(run, step)
+    context, needs, metrics = replace(run.context(step), metrics=begun), recipe.needs(), Metrics()
     timed = partial(_timed, metrics)
 
     # 1. Pick tasks, grow their trees and shape the rewards. Refill what the selectors drop.
@@ -105,6 +107,17 @@ def _update(run: Run, context: Context, engine: Engine, groups: Sequence[Group])
     return metrics | log.metrics()
 
 
+def prepare_tasks(run: Run, step: int) -> Metrics:
+    """Runs `before_training` if that is still to do, and lets the step draw the tasks that have been made."""
+    context = run.context(step)
+    if has_unstarted(run.recipe, run.states):
+        run.states = started_states(run.recipe, _for_hooks(run, context)) | run.made.as_state()
+    run.tasks.set_made(run.made.trained)
+    if not len(run.tasks):
+        raise TrainingError("there is no task to train on: the recipe has no training file, and no plugin made one")
+    return context.metrics
+
+
 def validate(run: Run, tasks: Sequence[Task], step: int) -> tuple[list[Group], Metrics]:
     """The first and last stage of a step alone, on held-out tasks. `step` is how many have been trained."""
     context = run.context(step, validating=True)
@@ -140,7 +153,11 @@ def finish_rewards(recipe: TrainingConfig, groups: Sequence[Group], context: Con
 
 
 def _update_states(run: Run, groups: Sequence[Group], context: Context) -> None:
-    """The generator must be awake, as plugins may probe."""
+    run.states = updated_states(run.recipe, groups, _for_hooks(run, context)) | run.made.as_state()
+
+
+def _for_hooks(run: Run, context: Context) -> Context:
+    """The context of the hooks that write state. The generator must be awake, as plugins may probe."""
 
     def probe(plugin: Plugin, state: State, tasks: Sequence[Task]) -> list[Group]:
         states = {**context.states, plugin.name: state}
@@ -150,7 +167,13 @@ def _update_states(run: Run, groups: Sequence[Group], context: Context) -> None:
         context.metrics["tokens/probed"] = context.metrics.get("tokens/probed", 0) + tokens
         return probed
 
-    run.states = updated_states(run.recipe, groups, replace(context, probe=probe, training_tasks=run.tasks.tasks))
+    return replace(
+        context,
+        probe=probe,
+        training_tasks=run.tasks.tasks,
+        add_tasks=partial(run.made.add, context),
+        preview=lambda task: run.preview([task], context)[0],
+    )
 
 
 @contextmanager
