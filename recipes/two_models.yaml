@@ -13,7 +13,7 @@ data:
   max_prompt_length: 64
   max_response_length: 4
 trainer:
-  total_training_steps: 8
+  total_training_steps: 4
 agentic:
   models:
     second: {}  # The policy plays the first role.
