@@ -41,8 +41,9 @@ def as_rejected(episode: Episode, number: int, inherited: int) -> Episode:
     """Its last turn as an episode of one row, after the same tokens. The first `inherited` were not sampled for it."""
     *_, (*earlier, turn) = episode.rows()
     if earlier and (prompt := earlier[0].prompt):
-        ids = [*prompt.ids, *(token for past in earlier for segment in past.segments for token in segment.ids)]
-        turn = replace(turn, prompt=Segment("prompt", ids))
+        before = [prompt, *(segment for past in earlier for segment in past.segments)]
+        ids, images = [token for each in before for token in each.ids], [one for each in before for one in each.images]
+        turn = replace(turn, prompt=Segment("prompt", ids, images=images))
     if turn.context is None:
         turn = replace(turn, context=Episode("", episode.turns[:-1]).messages())
     labels = {"caller": episode.id, REJECTED: True}

@@ -1,6 +1,6 @@
 """The `Guard` kind, which sees a call before it runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -54,6 +54,8 @@ class History:
     """The turn that acts, which may be a helper's."""
     attempts: Sequence[Attempt]
     """Every earlier call: the model's own, its helpers' and those that its code made."""
+    tools: Collection[str]
+    """The names of the recipe's tools. An agent may offer others."""
     context: Context
 
 

@@ -225,7 +225,8 @@ class GuardedEnvironment(Environment):
         return replace(observation, reply=reply)
 
     def _history(self, turn: Turn) -> History:
-        return History(self._task, self._team.episode, turn, list(self._team.attempts), self.context)
+        tools = self._toolbox.specs.keys() | self._toolbox.runners.keys()
+        return History(self._task, self._team.episode, turn, list(self._team.attempts), tools, self.context)
 
     def _note_results(self) -> None:
         """An agent that runs calls itself sets their results later."""

@@ -1,0 +1,1 @@
+"""Guards, which see a call before it runs, and rewards for keeping to rules."""

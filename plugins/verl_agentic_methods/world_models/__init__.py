@@ -1,0 +1,1 @@
+"""Methods in which a model predicts what the environment would answer."""
