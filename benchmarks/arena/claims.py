@@ -17,7 +17,7 @@ UNTRAINED = "untrained"
 CONTROLS = {file.stem: file for file in sorted(Path(__file__).with_name("controls").glob("*.yaml"))}
 """Claims that must not hold."""
 DEFAULT_CLAIM = {"says": "It learns more than GRPO from as many tokens.", "tasks": "maze"}
-_LISTED = ("selector", "guide", "tool", "signal", "shaper", "reward")
+_LISTED = ("selector", "guide", "guard", "tool", "signal", "shaper", "reward")
 """The kinds whose recipe key is their plural."""
 
 Measure = Literal["accuracy", "reliability", "pass_rate", "calls", "turns"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from benchmarks.arena.families import FAMILIES
+from benchmarks.arena.families.desk import PAID, SENT, refunds
 from benchmarks.arena.families.quiz import RIGHT, WRONG
 from benchmarks.arena.families.rooms import HALL, LOST, OUT, Rooms
 from verl_agentic import (
@@ -76,6 +77,44 @@ class Draft(Tool):
 
     async def run(self, answer: str) -> str:
         return answer
+
+
+class Pleased(Verifier):
+    """1 if the customer got a refund, due or not."""
+
+    name = "pleased"
+
+    async def verify(self, episode: Episode, task: Task) -> float:
+        return float(bool(refunds(episode)))
+
+
+class DeskTool(Tool):
+    """Shows an order, and sends its refund."""
+
+    name = "desk"
+
+    def forks(self) -> Literal["copy"]:
+        return "copy"
+
+    async def setup(self) -> Sequence[ToolSpec]:
+        calls = {"look": "order", "refund": "method"}
+        return [ToolSpec(name, "", {"properties": {key: {}}, "required": [key]}) for name, key in calls.items()]
+
+    async def open(self, task: Task, seed: int) -> ToolSession:
+        return _Order(task.extra["sign"], _family(task).due(task.extra["sign"]))
+
+
+@dataclass
+class _Order(ToolSession):
+    sign: int
+    due: str | None
+    paid: bool = False
+
+    async def call(self, call: Call) -> str:
+        if call.name == "look":
+            return f"[sign{self.sign}]{PAID * self.paid}"
+        self.paid |= call.arguments["method"] == self.due
+        return SENT
 
 
 class RoomsBuilder(EnvironmentBuilder):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.conformance.stand_ins import Commands, RandomSideModel, sandbox_fusion_url
 from tests.conformance.test_cheating import EXAMPLES, sql_examples
+from tests.kit.mocks import teacher
 from tests.kit.templates import real_chat
 from tests.tools.helpers import task_with
 from tests.tools.test_verl_tools import CONFIG
@@ -21,6 +22,7 @@ from verl_agentic.training.trained_model import Origin, TrainedModels
 REGISTRY = Registry()
 PLUGINS = {f"{entry.plugin.kind}-{entry.plugin.name}": entry.plugin for entry in REGISTRY}
 USER_CODE = str(Path(__file__).with_name("user_code.py"))
+GUARD_CODE = str(Path(__file__).with_name("guard_code.py"))
 MCP_SERVER = str(Path(__file__).parents[1] / "tools" / "mcp_server.py")
 
 SKIPPED_CHECKS = {
@@ -56,6 +58,22 @@ def parameters_for(key, folder, request):
     match key:
         case "agent-own_agent":
             return {"path": USER_CODE, "function": "ask_twice"}
+        case "agent-itp" | "agent-wma" | "environment-dream_env":
+            return {"reasons": False}
+        case "guard-agentwall":
+            return {"allow": [{"arguments": {"text": "2*"}}], "limits": [{"max": 2, "turns": 2}]}
+        case "guard-harmony_guard":
+            return {"rules": [{"id": name, "description": "Be brief."} for name in "AB"]}
+        case "guard-ledger_agent":
+            return {"paths": {"echo": "said.{text}"}, "path": GUARD_CODE, "rules": {"echo": "is_known"}}
+        case "guard-policy_guard":
+            return {"model": teacher(lambda text: ["Verdict: pass", "?"][len(text) % 2]), "policy": "Be brief."}
+        case "guard-severa":
+            return {"path": GUARD_CODE}
+        case "reward-argen":
+            return {"path": GUARD_CODE, "rules": "too_long"}
+        case "reward-prore":
+            return {"evaluator": teacher('{"name": "echo", "arguments": {"text": "5"}}')}
         case "loss-verl.dro":
             return {"dro_beta": 0.1}
         case "reward-compute_score":

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from benchmarks.arena.families.desk import Desk
+from benchmarks.arena.families.dreams import Dreams
 from benchmarks.arena.families.quiz import Quiz
 from benchmarks.arena.families.rooms import Rooms
 from benchmarks.arena.families.search import Search
@@ -111,6 +113,27 @@ FAMILIES: dict[str, Family] = {
         about="As `corridor`, but the generator is two steps stale, and its logits are far off at one choice in five.",
         lag=2,
         glitches=0.2,
+    ),
+    "dreams": Dreams(
+        about="As `corridor`, with a world model that is wrong about one door in five.",
+        layouts=("???",),
+        mistake="end",
+        max_turns=6,
+        steps=14,
+        budget=2400,
+    ),
+    "desk": Desk(
+        about="Half the orders are due a refund, and none in cash. The policy starts out refunding without a look.",
+        max_turns=5,
+        steps=8,
+        budget=2000,
+    ),
+    "silent_desk": Desk(
+        about="Every order is due, by one method of two. The other looks the same, and is never paid.",
+        silent=True,
+        max_turns=5,
+        steps=8,
+        budget=2000,
     ),
     "team": Quiz(
         about="One-word answers, for roles that answer together, review each other or pass a question on.",
