@@ -117,12 +117,21 @@ def _load(name: str, overrides: list[str], config_path: str | None, config_name:
     if name and not is_override(name):
         if config_path or config_name:
             raise InputError(f"--config-path and --config-name take the place of a recipe, so leave out {name}")
-        return name, load_recipe(name, overrides)
+        return name, _planned(load_recipe(name, overrides))
     arguments = [name, *overrides] if name else overrides
     if not config_name and not any(text.lstrip("+").startswith("actor_rollout_ref.model.path=") for text in arguments):
         cause = "name one, such as demo, or give verl's own arguments, with actor_rollout_ref.model.path"
         raise typer.BadParameter(cause, param_hint="RECIPE")
-    return config_name or "The command", load_recipe(*stock_arguments(arguments, config_path, config_name), True)
+    recipe = load_recipe(*stock_arguments(arguments, config_path, config_name), True)
+    return config_name or "The command", _planned(recipe)
+
+
+def _planned(recipe: "Recipe") -> "Recipe":
+    if not recipe.phases:
+        return recipe
+    from verl_agentic.supervised.demonstrations import plan_phases
+
+    return plan_phases(recipe)
 
 
 def _stop_on_signals() -> None:

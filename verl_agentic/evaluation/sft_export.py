@@ -5,12 +5,14 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from sys import maxsize
 from typing import Any
 
-from verl_agentic.episode import Episode, Group, Message, Segment, StopReason, Turn
+from verl_agentic.episode import Episode, Group, Message, Segment, StopReason, Task, Turn
 from verl_agentic.errors import InputError, nearest
+from verl_agentic.evaluation.diversity import most_diverse
 from verl_agentic.evaluation.messages import as_written, calls_in, chat_messages
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.rollout.chat import Chat
@@ -24,6 +26,7 @@ from verl_agentic.rollout.transcript import TokenLimits, Transcript
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.files import SFT_VERSION
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.side_models.model import SideModel
 from verl_agentic.training.rows import changes_context, episode_rows
 
 
@@ -113,16 +116,30 @@ class Retokenizer:
 
 @dataclass
 class SftExporter:
-    """Collects the rows of good episodes, and counts why the others are left out."""
+    """Collects good episodes, and counts why the others are left out."""
 
     chat: Chat
     environments: Mapping[str, EnvironmentConfig]
     min_reward: float | None = None
     """The least total reward. With none, an episode must be correct."""
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    episodes: int = 0
+    kept: list[tuple[Task, Episode]] = field(default_factory=list)
+    """In the model's tokens. A helper has the reward of the episode that delegated to it."""
     left_out: Counter[str] = field(default_factory=Counter)
     _seen: set[tuple[bytes, ...]] = field(default_factory=set)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.kept)
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """Read it once all episodes are chosen."""
+        return [record for task, episode in self.kept for record in self._records(task, episode)]
+
+    async def keep_diverse(self, count: int, embedder: SideModel) -> None:
+        chosen = await most_diverse([episode for _, episode in self.kept], count, embedder)
+        self.left_out += Counter({"too like the others": len(self.kept) - len(chosen)})
+        self.kept = [self.kept[index] for index in chosen]
 
     async def add(self, groups: Sequence[Group]) -> None:
         for name in dict.fromkeys(group.task.environment for group in groups):
@@ -151,15 +168,15 @@ class SftExporter:
 
     def training_command(self, recipe: Recipe, path: Path) -> str:
         """The shell command that trains on the rows, once they are written to `path`."""
-        model = recipe.config.actor_rollout_ref.model
+        model, rows = recipe.config.actor_rollout_ref.model, self.rows
         settings = {
             "model.path": model.path,
             **({"model.tokenizer_path": model.tokenizer_path} if model.tokenizer_path else {}),
             "data.train_files": path.resolve(),
             "data.custom_cls.path": "pkg://verl_agentic.adapter.sft",
             "data.custom_cls.name": "EpisodeDataset",
-            "data.max_length": max(len(row["input_ids"]) for row in self.rows),
-            "data.train_batch_size": min(len(self.rows), 32),
+            "data.max_length": max(len(row["input_ids"]) for row in rows),
+            "data.train_batch_size": min(len(rows), 32),
             "checkpoint.save_contents": "[model,hf_model]",
             "trainer.default_local_dir": path.resolve().with_suffix(""),
             "trainer.logger": "[console]",
@@ -179,7 +196,9 @@ class SftExporter:
                 self.left_out["with a hidden hint, in other tokens"] += 1
             else:
                 turns = [replace(turn, action=list(map(_with_logprobs, turn.action))) for turn in turns]
-                self._add_episode(replace(episode, turns=turns), group.task.id, scored.total_reward)
+                own = replace(episode, turns=turns)
+                own.reward += scored.total_reward - own.total_reward
+                self._add_episode(group.task, own)
 
     def _flaw(self, episode: Episode, scored: Episode) -> str | None:
         if REJECTED in episode.labels:
@@ -198,26 +217,25 @@ class SftExporter:
             return "with an invalid call"
         return None
 
-    def _add_episode(self, episode: Episode, task_id: str, reward: float) -> None:
-        rows = list(episode_rows(episode))
-        if (key := tuple(row.ids.tobytes() for row in rows)) in self._seen:
+    def _add_episode(self, task: Task, episode: Episode) -> None:
+        if (key := tuple(row.ids.tobytes() for row in episode_rows(episode))) in self._seen:
             self.left_out["repeated"] += 1
-            return
-        self._seen.add(key)
-        self.episodes += 1
-        for row in rows:
+        else:
+            self._seen.add(key)
+            self.kept.append((task, episode))
+
+    def _records(self, task: Task, episode: Episode) -> Iterator[dict[str, Any]]:
+        for row in episode_rows(episode):
             messages = chat_messages(episode.turns[: row.turn[-1] + 1])
-            self.rows.append(
-                {
-                    "version": SFT_VERSION,
-                    "task_id": task_id,
-                    "reward": reward,
-                    "input_ids": row.ids.tolist(),
-                    "loss_mask": [0] * row.prompt_length + row.actions.astype(int).tolist(),
-                    "text": self.chat.decode(row.ids.tolist()),
-                    "messages": [{"role": each["role"], "content": self._content(each)} for each in messages],
-                }
-            )
+            yield {
+                "version": SFT_VERSION,
+                "task_id": task.id,
+                "reward": episode.total_reward,
+                "input_ids": row.ids.tolist(),
+                "loss_mask": [0] * row.prompt_length + row.actions.astype(int).tolist(),
+                "text": self.chat.decode(row.ids.tolist()),
+                "messages": [{"role": each["role"], "content": self._content(each)} for each in messages],
+            }
 
     def _content(self, message: Message) -> str:
         """Its text, with the calls of a task's earlier messages as the model would write them."""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -227,6 +227,28 @@ def compose(
     return Draft(backend, file.parent, stack.base, stack.values, stack.origins, files, is_stock)
 
 
+def compose_phase(
+    draft: Draft, section: str, dropped: Sequence[str], method: Sequence[Layer], layers: Sequence[Nested]
+) -> Draft:
+    """The recipe without its phases and the `dropped` keys, then a phase's method, then its own values.
+
+    `section` is the key under which those values were written.
+    """
+    stack = _Stack(draft.base)
+    stack.values, stack.origins = copy.deepcopy(draft.composed), dict(draft.origins)
+    written = draft.origins.get("agentic.phases", Origin())
+    for key in ("agentic.phases", *dropped):
+        stack.reset(key)
+    stack.add_method([each for layer in method for each in layer.on(draft.backend)])
+    stack.add_method_extras()
+    for values in layers:
+        stack.add(values, replace(written, is_method=False))
+        stack.origins |= {key: own for key, _ in leaves(values) if (own := draft.origins.get(f"{section}.{key}"))}
+    check_interpolations(stack.values)
+    files = [*draft.files, *(layer.file for layer in method)]
+    return Draft(draft.backend, draft.folder, draft.base, stack.values, stack.origins, files, draft.is_stock)
+
+
 def default_backend() -> str:
     """`fsdp` if a GPU is visible, else `cpu`."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -294,6 +316,7 @@ class _Stack:
     values: Nested = field(init=False)
     origins: dict[str, Origin] = field(default_factory=dict)
     _extras: Nested = field(default_factory=dict)
+    _wrapper: Nested = field(default_factory=dict)
     """The method's own `tools` and `rewards`, which wait until the task's are known."""
 
     def __post_init__(self) -> None:
@@ -311,21 +334,25 @@ class _Stack:
         for kind in ("strategy", "advantage", "loss"):
             if any(lookup(layer.values, f"agentic.{kind}") is not ABSENT for layer in layers):
                 for key in (f"agentic.{kind}", *plugin_keys(kind)):
-                    self._reset(key)
+                    self.reset(key)
         for layer in layers:
-            for name in ("tools", "rewards"):
+            for name in ("tools", "guards", "rewards"):
                 if isinstance(lookup(layer.values, f"agentic.{name}"), list):
                     self._extras[name] = merge(None, layer.values["agentic"].pop(name), f"agentic.{name}")
+            if lookup(layer.values, "agentic.environment.inner") is None:
+                self._wrapper = layer.values["agentic"].pop("environment")
             self.add(layer.values, Origin(layer.file, is_method=True))
 
     def add_method_extras(self) -> None:
-        """A method's tools and rewards join the task's own, in every environment."""
+        """A method's tools, guards and rewards join the task's, and an environment with `inner: null` wraps its."""
         environments = lookup(self.values, "agentic.environments")
         for section in [self.values["agentic"], *(environments.values() if isinstance(environments, dict) else ())]:
             for name, extras in self._extras.items():
                 if isinstance(own := lookup(section, name), list):
                     names = [lookup(choice, "name") for choice in own]
                     own += [copy.deepcopy(extra) for extra in extras if lookup(extra, "name") not in names]
+            if self._wrapper and (own := lookup(section, "environment")) is not ABSENT:
+                section["environment"] = copy.deepcopy(self._wrapper) | {"inner": own}
 
     def apply(self, override: Override, folder: Path) -> None:
         key = override.key
@@ -337,9 +364,9 @@ class _Stack:
             delete(self.values, key)
             self._forget(key)
         else:
-            self._reset(key)  # verl cannot run without its own keys.
+            self.reset(key)  # verl cannot run without its own keys.
 
-    def _reset(self, key: str) -> None:
+    def reset(self, key: str) -> None:
         section, _, name = key.rpartition(".")
         if isinstance(parent := lookup(self.values, section) if section else self.values, dict):
             parent[name] = copy.deepcopy(lookup(self.base, key))

@@ -15,6 +15,7 @@ from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.base import Need
 from verl_agentic.plugin.registry import Registry
+from verl_agentic.recipe.check_images import check_images
 from verl_agentic.recipe.check_keys import (
     check_ranges,
     check_verl_keys,
@@ -34,10 +35,12 @@ from verl_agentic.recipe.check_plugins import (
     resolve_server,
 )
 from verl_agentic.recipe.compose import Draft, compose
+from verl_agentic.recipe.files import BUNDLED, RecipeFiles
 from verl_agentic.recipe.gpu_settings import resolve_gpu_settings
 from verl_agentic.recipe.models import check_context, check_side_models, check_template
-from verl_agentic.recipe.nested import Nested, as_list
+from verl_agentic.recipe.nested import ABSENT, Nested, as_list, lookup
 from verl_agentic.recipe.paths import locate_files, locate_models, locate_parameters
+from verl_agentic.recipe.phases import PHASES, load_phases, locate_phase_files
 from verl_agentic.recipe.problems import check_fully, checking, collecting
 from verl_agentic.recipe.recipe import Recipe, default_keys
 from verl_agentic.recipe.secrets import conceal, find_references
@@ -45,6 +48,8 @@ from verl_agentic.recipe.translate import derive_plugins, rollout_options, train
 from verl_agentic.recipe.updates import resolve_updates
 from verl_agentic.recipe.verl_setup import derive_from_tasks
 from verl_agentic.rollout.config import EnvironmentConfig
+from verl_agentic.runs.phases import RunPhase
+from verl_agentic.training.plugin_state import makes_tasks
 
 Split = Literal["train", "val"]
 _OPENING_KEYS = tuple(f"agentic.{name}" for name in ("plugins", "tools", "environment", "environments"))
@@ -57,17 +62,32 @@ def load_recipe(name: str, overrides: Sequence[str] = (), is_stock: bool = False
     """
     registry, problems = Registry(), list[str]()
     draft = compose(str(name), overrides, registry.recipe_folders, is_stock, problems)
+    if lookup(draft.composed, PHASES) in ([], ABSENT):
+        return _load(draft, registry, problems)
+    as_composed = replace(draft, composed=copy.deepcopy(draft.composed), origins=dict(draft.origins), blamed=set())
+    recipe = _load(draft, registry, problems)
+    load_phases(recipe, as_composed, overrides, registry.recipe_folders, lambda own, at: _load(own, Registry(), [], at))
+    return recipe
+
+
+def _load(draft: Draft, registry: Registry, problems: list[str], phase: RunPhase | None = None) -> Recipe:
     env_references = find_references(draft.composed)
     with collecting(draft, problems):
         keys = _completed_keys(draft, registry)
         recipe, source = _build(draft, keys, registry)
-        train_tasks, val_tasks = _read_split(draft, recipe, "train"), _read_split(draft, recipe, "val")
+        samples = not (keys["phases"] or draft.is_blamed(PHASES) or (phase and phase.supervised))
+        train_tasks, val_tasks = _read_split(draft, recipe, "train", samples), _read_split(draft, recipe, "val", False)
         tasks, before = train_tasks + val_tasks, copy.deepcopy(keys)
         scored = all(map(is_scored, recipe.environments.values())) or draft.is_blamed(*SCORING_KEYS)
         check_fully(draft, lambda: derive_from_tasks(draft, keys, tasks, scored), keys)
         if keys != before:
             recipe, source = _build(draft, keys, registry)
-        _check(draft, recipe, tasks, has_held_out=bool(val_tasks))
+        recipe.phase = phase
+        if keys["phases"] or draft.is_blamed(PHASES):  # Each phase is checked and completed by itself.
+            check_fully(draft, lambda: locate_models(draft))
+            recipe.config = draft.resolved()
+        else:
+            _check(draft, recipe, tasks, samples, has_held_out=bool(val_tasks))
     recipe.backend, recipe.source, recipe.files = draft.backend, source, draft.files
     recipe.concealed = conceal(recipe.values(), env_references)
     recipe.train_tasks, recipe.val_tasks = train_tasks, val_tasks
@@ -84,6 +104,8 @@ def _completed_keys(draft: Draft, registry: Registry) -> Nested:
         check_fully(draft, partial(check, draft))
     resolve_packing(draft, keys)
     check_fully(draft, lambda: locate_files(draft, keys), keys)
+    with checking(draft):
+        locate_phase_files(draft, keys, RecipeFiles([BUNDLED, *registry.recipe_folders]))
     for file in keys["plugins"]:
         with checking(draft, also_blames="agentic.plugins"):
             registry.add_file(file)
@@ -106,9 +128,10 @@ def _build(draft: Draft, keys: Nested, registry: Registry) -> tuple[Recipe, Nest
     return check_fully(draft, build, keys) or build()
 
 
-def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], has_held_out: bool) -> None:
+def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], samples: bool, has_held_out: bool) -> None:
     """The checks that need the plugins or the tasks. Last, it gives the recipe its finished config."""
-    check_plugins(draft, recipe, tasks)
+    if samples or has_held_out or all(map(is_scored, recipe.environments.values())):  # Demonstrations need no score.
+        check_plugins(draft, recipe, tasks)
     check_fully(draft, lambda: resolve_batches(draft))
     check_fully(draft, lambda: resolve_updates(draft, recipe))
     check_fully(draft, lambda: resolve_critic(draft, recipe))
@@ -116,6 +139,7 @@ def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], has_held_out: bo
     check_fully(draft, lambda: _resolve_validation(draft, has_held_out or draft.is_blamed("data.val_files")))
     check_fully(draft, lambda: locate_models(draft))
     check_fully(draft, lambda: check_context(draft))
+    check_fully(draft, lambda: check_images(draft, recipe, tasks))
     check_fully(draft, lambda: check_side_models(draft, recipe))
     with checking(draft):
         check_models(draft, recipe)
@@ -125,11 +149,11 @@ def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], has_held_out: bo
 
 def _with_environments(draft: Draft, keys: Nested) -> Nested:
     """A copy with at least one environment: the top-level keys and `data.*_files` are the short form of one."""
-    if draft.changed("data.prompt_key"):
-        column = draft["data.prompt_key"]
-        if keys["columns"]["prompt"] not in (None, column):
-            raise draft.error("data.prompt_key", "it conflicts with agentic.columns.prompt. Set only one of them")
-        keys = keys | {"columns": keys["columns"] | {"prompt": column}}
+    for key, role in {"data.prompt_key": "prompt", "data.image_key": "images"}.items():
+        if draft.changed(key):
+            if keys["columns"].get(role) not in (None, draft[key]):
+                raise draft.error(key, f"it conflicts with agentic.columns.{role}. Set only one of them")
+            keys = keys | {"columns": keys["columns"] | {role: draft[key]}}
     files = {name: as_list(draft[f"data.{name}"]) for name in ("train_files", "val_files")}
     if not keys["environments"]:
         return keys | {"environments": {"default": files}}
@@ -140,7 +164,7 @@ def _with_environments(draft: Draft, keys: Nested) -> Nested:
     return keys
 
 
-def _read_split(draft: Draft, recipe: Recipe, split: Split) -> list[Task]:
+def _read_split(draft: Draft, recipe: Recipe, split: Split, required: bool) -> list[Task]:
     tasks = []
     for name, environment in recipe.environments.items():
         key = f"agentic.environments.{name}.{split}_files" if draft["agentic.environments"] else f"data.{split}_files"
@@ -151,7 +175,7 @@ def _read_split(draft: Draft, recipe: Recipe, split: Split) -> list[Task]:
                 tasks += (own := _sample(draft, _read(name, environment, split, needs_prompts), split))
             except InputError as error:
                 raise InputError(f"{key}: {error}") from None
-            if split == "train" and not own:
+            if required and not own and not makes_tasks(recipe):
                 raise InputError(f"{key}: name at least one file of tasks")
     return tasks
 

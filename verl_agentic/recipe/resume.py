@@ -20,6 +20,7 @@ from verl_agentic.recipe.inputs import fingerprints
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.nested import ABSENT, Nested, all_leaves, is_reference, is_under
 from verl_agentic.recipe.paths import given_parameters
+from verl_agentic.recipe.phase_record import changed_phases, phase_record, phases_begun
 from verl_agentic.recipe.recipe import Recipe, default_keys
 from verl_agentic.recipe.saved import is_same_file, read_saved, saved_yaml
 from verl_agentic.recipe.secrets import HIDDEN, may_be_credential, names_credential
@@ -59,6 +60,7 @@ MAY_CHANGE = (
 )
 """The keys that a resumed run may change, with all that lies under them. None changes what is learnt in a step."""
 _CHANGES_SHOWN = 12
+_OF_A_PHASE = re.compile(r"^agentic\.phases\.\d+\.")
 
 
 @contextmanager
@@ -83,7 +85,7 @@ def claim(folder: RunFolder, recipe: Recipe, allow_changed_files: bool = False, 
         if trains:
             _set_aside(folder)
         recorded = fingerprints(recipe.values())
-        folder.write_manifest(digest, fingerprints=recorded, env_digests=_env_digests(recipe))
+        folder.write_manifest(digest, fingerprints=recorded, env_digests=_env_digests(recipe), **phase_record(recipe))
         write_atomically(folder.recipe, [recipe.to_yaml()])
         try:
             yield lock
@@ -121,6 +123,7 @@ def _refuse_changes(folder: RunFolder, recipe: Recipe, digest: str) -> None:
     changes = list(forbidden_changes(folder, recipe).values())
     if folder.read_tasks_digest() != digest:
         changes.insert(0, "the training tasks differ")
+    changes += changed_phases(folder, recipe)
     if changes:
         raise InputError(
             f"{folder.path} holds a run of another recipe:{_listed(changes)}\n"
@@ -144,7 +147,10 @@ def _refuse_shared_checkpoints(folder: RunFolder) -> None:
 def planned_steps(folder: RunFolder) -> int | None:
     """How many steps a run was to train, which tells a finished run from one that died. None if it is unknown."""
     with reading(folder.recipe, "a run folder's recipe"):
-        trainer = read_saved(folder.recipe)["trainer"]
+        saved = read_saved(folder.recipe)
+        if saved["agentic"].get("phases"):
+            return folder.read_manifest()["total_steps"]
+        trainer = saved["trainer"]
         if steps := trainer["total_training_steps"] or folder.read_manifest().get("total_steps"):
             return steps
         # Release 0.1 didn't record the length of a run that is counted in epochs.
@@ -207,6 +213,8 @@ def _overridden(folder: RunFolder, overrides: Sequence[str], changed: list[str])
 
 
 def _is_exported(key: str) -> bool:
+    if is_under(key, "agentic.models"):
+        return key.endswith((".roles.0", ".path")) and ".frozen" not in key
     return any(is_under(key, section) for section in _EXPORTED) and not key.endswith("attn_implementation")
 
 
@@ -216,6 +224,9 @@ def forbidden_changes(folder: RunFolder, recipe: Recipe) -> dict[str, str]:
     with reading(folder.recipe, "a run folder's recipe"):
         saved = read_saved(folder.recipe)
         name_implied_models(saved["agentic"])
+        begun = phases_begun(folder)
+        for each in (saved, values):  # A phase that lies ahead may change, and more may be added.
+            each["agentic"]["phases"] = (each["agentic"].get("phases") or [])[: begun or None]
         old = fixed_keys(_without_default_parameters(_filled(saved, values), recipe))
         old_folder = saved["agentic"]["run_dir"]
     new = fixed_keys(_without_default_parameters(values, recipe))
@@ -271,13 +282,18 @@ def _listed(changes: Sequence[str]) -> str:
 def fixed_keys(saved: Nested) -> dict[str, Any]:
     """The values of a saved recipe that decide what its run learns, by dotted key."""
     patterns = [pattern + ending for pattern in (*MAY_CHANGE, *UNREAD) for ending in ("", ".*")]
-    return {key: value for key, value in all_leaves(saved) if not any(fnmatchcase(key, each) for each in patterns)}
+    patterns += [f"{name}{ending}" for name in ("steps", "epochs", "demonstrations") for ending in ("", ".*")]
+
+    def is_free(key: str) -> bool:
+        return any(fnmatchcase(_OF_A_PHASE.sub("", key), pattern) for pattern in patterns)
+
+    return {key: value for key, value in all_leaves(saved) if not is_free(key)}
 
 
 def _without_default_parameters(saved: Nested, recipe: Recipe) -> Nested:
     """A copy with every `agentic` key, in which a plugin has only the parameters that differ from their defaults."""
     defaults, keys = default_keys(), copy.deepcopy(saved["agentic"])
-    keys = defaults | keys | {"validation": defaults["validation"] | keys["validation"]}
+    keys = defaults | keys | {name: defaults[name] | keys[name] for name in ("columns", "prices", "validation")}
     for _, choice, name, field in given_parameters(keys, Registry(recipe.plugins)):
         if choice[name] == field.get_default(call_default_factory=True):
             del choice[name]

@@ -22,9 +22,26 @@ _SHORT.maxstring = 80
 
 def summarize(recipe: Recipe) -> str:
     """What a recipe will run, in a few lines."""
-    rows = [(label, text) for label, text in _rows(recipe) if text]
+    rows = [(label, text) for label, text in (_phase_rows if recipe.phases else _rows)(recipe) if text]
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"  {label:<{width}}  {text}" for label, text in rows)
+
+
+def _phase_rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Each phase shows what differs from the RL phase before it."""
+    shared, shown = ("model", "backend", "run_dir"), set[tuple[str, str]]()
+    yield from (row for row in _rows(recipe) if row[0] in shared)
+    for phase in recipe.phase_recipes:
+        place = phase.phase
+        assert place
+        yield f"phase {place.index + 1}", f"{place.name}, steps {place.start + 1} to {place.end}"
+        if place.supervised:
+            yield "  supervised", f"{len(phase.train_tasks)} demonstrations, {phase.training.tasks_per_step} a step"
+            yield "  loss", _shown(phase.loss)
+        else:
+            rows = [row for row in _rows(phase) if row[0] not in shared]
+            yield from ((f"  {label}", text) for label, text in rows if (label, text) not in shown)
+            shown = set(rows)
 
 
 def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
@@ -45,7 +62,7 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
         )
         counts = f"{len(train)} training tasks, {len(val)} held out"
         yield "environment", f"{name}: {counts}, up to {environment.max_turns} turns"
-        if all(task.answer is None for task in train):
+        if train and all(task.answer is None for task in train):
             yield "  answers", "none found. If the tasks have them, name their column in agentic.columns.answer"
         yield "  agent", _shown([environment.agent])
         if environment.environment.name != KEYS["environment"].default["name"]:

@@ -50,7 +50,9 @@ class Display:
             case "notice":
                 self._console.print(_text(value, "yellow"))
             case "begin":
-                self._begin(value["step"], value["total"])
+                self._begin(value["step"], value["total"], value.get("resumes", True))
+            case "phase":
+                self._console.print(_text(value, "bold"))
             case "metrics":
                 self._show_step(value)
 
@@ -77,14 +79,14 @@ class Display:
         first, last = (f"{line['eval/accuracy']:.2f} at step {line['step']}" for line in (evaluated[0], evaluated[-1]))
         self._console.print(Text(f"\nHeld-out accuracy: {first if first == last else f'{first} -> {last}'}", "bold"))
 
-    def _begin(self, step: int, total: int) -> None:
+    def _begin(self, step: int, total: int, resumes: bool) -> None:
         self._total, self._since = total, (step, time.monotonic())
         # The trainer may have written a further line by now, which will be reported.
         self._lines = [line for line in self._folder.read_metrics() if step and line["step"] <= step]
         self._progress.update(self._bar, description="Training", total=total, completed=step)
         if step and step >= total:
             self._console.print(f"All {step} steps are done. To start again, choose another agentic.run_dir.")
-        elif step:
+        elif step and resumes:
             self._console.print(f"Resuming after step {step}.")
 
     def _show_step(self, line: dict[str, Any]) -> None:
@@ -92,6 +94,8 @@ class Display:
         cells = [f"step {step:>{len(str(self._total))}}/{self._total}"]
         if "reward/mean" in line:
             cells += [f"reward {line['reward/mean']:5.2f}", f"calls {line['tool_calls/mean']:4.2f}"]
+        elif "actor/loss/sft" in line:
+            cells.append(f"loss {line['actor/loss/sft']:5.2f}")
         if step > first:
             left = (time.monotonic() - since) / (step - first) * (self._total - step)
             cells += [f"{line['time/step']:5.1f} s", f"{timedelta(seconds=round(left))} left"]

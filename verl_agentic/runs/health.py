@@ -30,7 +30,11 @@ class WarningSpan:
 
 def warnings_at(lines: Lines, end: int | None = None) -> dict[str, str]:
     """Each warning's message by its name, after the first `end` lines of metrics, or after all."""
-    history = _History(lines, len(lines) if end is None else end)
+    end = len(lines) if end is None else end
+    if end and (phase := lines[end - 1].get("phase")):  # Each phase has a history of its own.
+        lines = [line for line in lines[:end] if line.get("phase") == phase]
+        end = len(lines)
+    history = _History(lines, end)
     return {name: message for name, rule in _RULES.items() if (message := rule(history))}
 
 

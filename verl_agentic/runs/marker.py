@@ -29,6 +29,8 @@ class Marker:
     """That of verl's KL in reward, which may adapt."""
     untrained_tasks: Sequence[Task] = ()
     """The tasks that an asynchronous run had drawn and not yet trained."""
+    phase: str | None = None
+    """The name of the phase that saved it, in a run that has phases."""
 
 
 def write_marker(checkpoint: Path, marker: Marker) -> None:
@@ -44,7 +46,8 @@ def read_marker(checkpoint: Path) -> Marker:
         record = json.loads(file.read_bytes())
         check_version(record, VERSION, file)
         tasks = [Task(**task) for task in record["untrained_tasks"]]
-        return Marker(record["step"], decode_states(record["states"]), record["kl_coefficient"], tasks)
+        states = decode_states(record["states"])
+        return Marker(record["step"], states, record["kl_coefficient"], tasks, record.get("phase"))
 
 
 def step_of(checkpoint: Path) -> int | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from verl_agentic.adapter.cluster import connect
+from verl_agentic.adapter.launch.hand_over import hand_over
 from verl_agentic.adapter.launch.shared_workers import SharedWorkers
 from verl_agentic.adapter.launch.supervisor import Report, end_session
 from verl_agentic.errors import InputError, TrainingError
@@ -31,7 +32,7 @@ def main(descriptor: int, scratch: str) -> None:
     def report(event: str, value: Any) -> None:
         events.write(json.dumps([event, value]) + "\n")
 
-    backend, config, key_variables, recipes, secrets = pickle.load(sys.stdin.buffer)
+    backend, config, key_variables, work, secrets = pickle.load(sys.stdin.buffer)
     add_secrets(secrets)
     log = RunFolder(config.agentic.run_dir).log
     redact_output()  # Ray prints its workers' output through this process's streams, until it exits.
@@ -40,7 +41,11 @@ def main(descriptor: int, scratch: str) -> None:
         report("status", "Starting Ray")
         connect(backend, config, config.agentic.pack_trees, scratch, key_variables)
         # Unpickling imports the recipes' own files. They may import verl, which `connect` had to prepare for.
-        _train_all(pickle.loads(recipes), report)
+        recipes, previous_model = pickle.loads(work)
+        if previous_model:
+            report("status", "Taking over the weights")
+            hand_over(previous_model, recipes[0])
+        _train_all(recipes, report)
     except Exception as error:
         traceback.print_exc()
         cause = error

@@ -59,7 +59,8 @@ def by_shared_workers(recipes: Sequence[Recipe]) -> list[list[Recipe]]:
     together: dict[object, list[Recipe]] = {}
     for index, recipe in enumerate(recipes):
         restartable = recipe.backend == "cpu" and recipe.config.trainer.v1.trainer_mode == "sync"
-        together.setdefault(_workers_of(recipe) if restartable and not recipe.models else index, []).append(recipe)
+        is_plain = not (recipe.models or recipe.phases)
+        together.setdefault(_workers_of(recipe) if restartable and is_plain else index, []).append(recipe)
     return list(together.values())
 
 

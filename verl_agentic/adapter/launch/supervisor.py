@@ -14,21 +14,25 @@ from importlib.util import find_spec
 from typing import Any
 
 import psutil
+from omegaconf import DictConfig
 
 from verl_agentic.adapter.cluster import address_to_join
 from verl_agentic.adapter.node_checks import key_variables
 from verl_agentic.errors import InputError, TrainingError
+from verl_agentic.recipe.phases import on_first_model
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.redaction import known_secrets
 
 Report = Callable[[str, Any], None]
-"""Takes an event and its JSON value: `status` and `notice` (text), `begin` (step and total) or `metrics` (a line)."""
+"""Takes an event and its JSON value: `status`, `notice` or `phase` (text), `begin` (step, total) or `metrics`."""
 
 
 def check_installed(recipe: Recipe) -> None:
     """Refuses a GPU backend whose libraries this machine needs and lacks."""
     if recipe.backend == "cpu":
         return
+    for phase in recipe.phase_recipes:
+        check_installed(phase)
     libraries = [recipe.config.actor_rollout_ref.rollout.name]  # The driver imports that one, on any cluster.
     if recipe.backend == "megatron" and not address_to_join(recipe.backend, recipe.config):
         libraries.append("megatron")
@@ -45,6 +49,14 @@ def launch(recipes: Sequence[Recipe], report: Report, lock: int) -> None:
 
     The driver inherits `lock`, a file descriptor, so that the run folder stays locked for as long as it lives.
     """
+    if recipes[0].phase_recipes:
+        (recipe,) = recipes
+        return _launch_phases(recipe, report, lock)
+    _drive(recipes, report, lock)
+
+
+def _drive(recipes: Sequence[Recipe], report: Report, lock: int, previous: DictConfig | None = None) -> None:
+    """`previous` is the model of the phase before, if the driver must first take over its weights."""
     recipe = recipes[0]
     read_end, write_end = os.pipe()
     with ExitStack() as stack:
@@ -66,7 +78,8 @@ def launch(recipes: Sequence[Recipe], report: Report, lock: int) -> None:
         assert driver.stdin
         with suppress(BrokenPipeError):
             keys = [name for each in recipes for name in key_variables(each)]
-            pickle.dump((recipe.backend, recipe.config, keys, pickle.dumps(recipes), known_secrets()), driver.stdin)
+            work = pickle.dumps((recipes, previous))
+            pickle.dump((recipe.backend, recipe.config, keys, work, known_secrets()), driver.stdin)
             driver.stdin.flush()
         for line in events:
             match json.loads(line):
@@ -79,6 +92,24 @@ def launch(recipes: Sequence[Recipe], report: Report, lock: int) -> None:
                 case event, value:
                     report(event, value)
         raise TrainingError(f"the training process ended with status {driver.wait()}. See {recipe.folder.log}.")
+
+
+def _launch_phases(recipe: Recipe, report: Report, lock: int) -> None:
+    """Each phase that is left gets a driver and workers of its own, so that phases may differ in any key."""
+    saved = max(recipe.folder.checkpoint_steps(), default=0)
+    previous = None
+    for phase in (on_first_model(each, recipe.folder.checkpoints) for each in recipe.phase_recipes):
+        place = phase.phase
+        assert place
+        if saved >= place.run_steps:
+            return report("begin", {"step": saved, "total": place.run_steps})
+        if saved < place.end:
+            report("phase", f"{place}: steps {place.start + 1} to {place.end}")
+            folder, resumes = place.first_model(recipe.folder.checkpoints), saved > place.start
+            if resumes and folder and not folder.is_dir():
+                raise InputError(f"the phase '{place.name}' resumes on the weights in {folder}, which is missing")
+            _drive([phase], report, lock, None if resumes else previous)
+        previous = phase.config.actor_rollout_ref.model
 
 
 def _end(driver: subprocess.Popen) -> None:
