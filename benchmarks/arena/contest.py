@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from benchmarks.arena.claims import Claim, Entrant, Measure, Side
-from benchmarks.arena.recipes import fair_sides
+from benchmarks.arena.recipes import changes_weights, fair_sides
 from benchmarks.arena.training import Measures, train_and_test
 
 LEARNING_RATES = (0.05, 0.1, 0.2, 0.4, 0.8)
@@ -32,7 +32,7 @@ class Contest:
     def tune(self, entrant: Entrant) -> list[float]:
         """The best learning rate of the method, and of its baseline. A side is never tuned for a cost."""
         measure: Measure = "accuracy" if entrant.claim.measure in COSTS else entrant.claim.measure
-        return [self._best_rate(side, measure) if side.trains else 0 for side in fair_sides(entrant)]
+        return [self._best_rate(side, measure) if changes_weights(side) else 0 for side in fair_sides(entrant)]
 
     def judge(self, entrant: Entrant, rates: Sequence[float], seeds: Sequence[int]) -> Result:
         own, baseline = (self.runs(side, lr, seeds) for side, lr in zip(fair_sides(entrant), rates, strict=True))

@@ -17,6 +17,7 @@ from verl_agentic.training.loss import spread_table
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.objective import Objective
 from verl_agentic.training.rows import Row
+from verl_agentic.training.searcher import Noise
 
 CRITIC_LR = 0.03
 DIVERGENCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -89,6 +90,14 @@ class MenuEngine:
         divergence = _divergence(self._config.actor_rollout_ref.actor.kl_loss_type)
         self.policy.descend(self._objective.total(arrays, batch.names, divergence)[0], weights)
         return {}
+
+    def shift_weights(self, noise: Noise, keep: bool) -> None:
+        """A move that is kept is scaled by the learning rate, so that it is tuned as a gradient's is."""
+        shift = sum((factor * np.random.default_rng(seed).normal(size=CAPACITY) for seed, factor in noise), 0.0)
+        shift *= np.arange(CAPACITY) > 0
+        if keep:
+            self.policy.values = self.policy.values + self.policy.lr * shift
+        self.generator.load(self.policy.values if keep else self.policy.values + shift)
 
     def _scored(self, rows: Sequence[Row], weights: np.ndarray) -> tuple[PerToken, PerToken]:
         table, entropy, menus = tables(self._reader, self._states(rows), torch.from_numpy(weights))

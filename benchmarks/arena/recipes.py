@@ -33,6 +33,11 @@ def fair_sides(entrant: Entrant) -> tuple[Side, Side]:
     return own, replace(baseline, overrides=(*baseline.overrides, *schedule))
 
 
+def changes_weights(side: Side) -> bool:
+    recipe = prepare(side)[0]
+    return side.trains and bool(recipe.loss or (recipe.searcher and recipe.searcher.adds_noise))
+
+
 def _updates(recipe: Recipe) -> int:
     return recipe.training.policy.mini_batches * recipe.training.policy.epochs
 

@@ -14,6 +14,7 @@ from benchmarks.arena.recipes import draw_tasks, fresh_recipe
 from benchmarks.arena.side_models import replace_models
 from verl_agentic import Group, Task
 from verl_agentic.errors import TrainingError
+from verl_agentic.rollout.overrides import OVERRIDES
 from verl_agentic.training.run import LocalWorkers, Run
 from verl_agentic.training.step import roll_out, train_step, validate
 from verl_agentic.training.task_order import TaskOrder
@@ -44,16 +45,20 @@ def train_and_test(side: Side, lr: float, seed: int) -> Measures:
 def _spend_budget(run: Run, engine: MenuEngine, family: Family, held_out: Sequence[Task], test_freq: int) -> int:
     """Every sampled token counts, also those of probes, discarded episodes and validations that a method learns from.
 
-    Of the step that crosses the budget, the weights keep only the share that was paid for.
+    Of the step that crosses the budget, the weights keep only the share that was paid for, and nothing that a
+    searcher adopted is kept.
     """
     for step in range(1, MOST_STEPS * family.steps):
         weights, spent = engine.policy.values, engine.generator.sampled
         if test_freq > 0 and (step - 1) % test_freq == 0:
             validate(run, held_out, step - 1)
-        train_step(run, step)
+        adopted = run.states.get(OVERRIDES, {})
+        if train_step(run, step)[1].get("search/finished") and engine.generator.sampled <= family.budget:
+            break
         if engine.generator.sampled >= family.budget:
             share = (family.budget - spent) / (engine.generator.sampled - spent)
             engine.policy.values = weights + share * (engine.policy.values - weights)
+            run.states = run.states | {OVERRIDES: adopted}
             break
     return step
 

@@ -5,6 +5,7 @@ import torch
 
 from tests.kit.scripted import byte_chat
 from verl_agentic import Need
+from verl_agentic.adapter.engine.noise import NoisyWeights
 from verl_agentic.rollout.generator import Sample
 from verl_agentic.training.loss import spread_table
 from verl_agentic.training.objective import Objective
@@ -29,6 +30,7 @@ class TinyPolicy:
         self.objective, self.needs = Objective(recipe.loss, recipe.training), recipe.needs()
         self.lr, self.version = lr, -1
         self.gradients = []
+        self.noisy, self.shared = NoisyWeights(), torch.nn.Parameter(self.logits.detach())
         self.sync_generator()
 
     # Generator.
@@ -104,6 +106,10 @@ class TinyPolicy:
             arrays["candidate_logprobs"] = table[before.view(*before.shape, *[1] * (ids.dim() - 2)), ids]
         loss, shares = self.objective.total(arrays, batch.names, k3)
         return self._descend(self.logits, loss) | {name: share.item() for name, share in shares.items()}
+
+    def shift_weights(self, noise, keep):
+        self.noisy.shift(torch.nn.ParameterList([self.shared]), noise, keep)
+        self.sync_generator()
 
     def _table(self):
         """Log-probabilities, by state."""

@@ -15,7 +15,9 @@ from verl_agentic.adapter.verl_model import FurtherModel, VerlModel
 from verl_agentic.episode import Group
 from verl_agentic.recipe.named_model import joined, model_of_role
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.recipe.searcher import write_found
 from verl_agentic.rollout.generator import POLICY, Generator
+from verl_agentic.rollout.overrides import OVERRIDES
 from verl_agentic.runs.journal import Journal
 from verl_agentic.runs.marker import Marker
 from verl_agentic.training.engine import Engine, Metrics
@@ -81,6 +83,8 @@ class _Trainer(VerlModel):
         metrics |= {f"time/{name}": seconds for name, seconds in self.timing_raw.items()}
         metrics["epoch"] = (step - 1) // self.steps_per_epoch
         journal.save_trees(groups[: self._recipe.max_saved_trees], step)
+        if run.recipe.searcher:
+            write_found(run.recipe, run.states[OVERRIDES])
         journal.record(step, metrics)
         if self._is_due(self.config.trainer.save_freq):
             self._trained_models.save(journal.folder.checkpoint(step))
@@ -134,7 +138,11 @@ class _Trainer(VerlModel):
 
     def _pause_generator(self) -> None:
         self._journal.flush()  # A plugin may have kept episodes of the last step, and now have them trained again.
-        self.on_sample_end()
+        # With no loss the weights stay as they are, so the generator runs on unless they are to be saved.
+        idle = not (self._recipe.loss or self.curr_step_profile or self._is_due(self.config.trainer.save_freq))
+        self._paused = not idle or isinstance(self, AsyncTrainer)
+        if self._paused:
+            self.on_sample_end()
 
     def _sync_generator(self) -> None:
         self._stop_profiling()
@@ -142,7 +150,8 @@ class _Trainer(VerlModel):
         if self._is_due(self.config.trainer.save_freq):
             with marked_timer("save_checkpoint", self.timing_raw):
                 self._save_checkpoint()
-        self.on_step_end()
+        if self._paused:
+            self.on_step_end()
 
     # Our part in verl's `init`.
 

@@ -17,6 +17,7 @@ from verl_agentic.adapter.server_generator import ServerGenerator
 from verl_agentic.recipe.named_model import FOLDER
 from verl_agentic.rollout.generator import Generator
 from verl_agentic.runs.marker import step_of
+from verl_agentic.training.searcher import Noise
 
 
 class VerlModel(PPOTrainer):
@@ -47,6 +48,7 @@ class VerlModel(PPOTrainer):
             reference_ranks=reference_ranks,
             pause_generator=self._pause_generator,
             sync_generator=self._sync_generator,
+            shift_weights=self._shift_weights,
         )
         if not self.use_critic:
             return methods
@@ -62,6 +64,11 @@ class VerlModel(PPOTrainer):
         self.on_sample_end()
 
     def _sync_generator(self) -> None:
+        self.on_step_end()
+
+    def _shift_weights(self, noise: Noise, keep: bool) -> None:
+        self.on_sample_end()
+        self.actor_rollout_wg.shift_weights(noise, keep)
         self.on_step_end()
 
     # Our part in verl's `init`.

@@ -11,6 +11,7 @@ import numpy as np
 
 from verl_agentic.conformance.cheating import Example, cheating_faults
 from verl_agentic.conformance.rollout_trial import RolloutTrial, byte_chat
+from verl_agentic.conformance.search_trial import search_record
 from verl_agentic.conformance.step_trial import STEPS, Numbers, StepTrial, Update
 from verl_agentic.conformance.vectors import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE
 from verl_agentic.episode import Group, Task
@@ -28,6 +29,7 @@ from verl_agentic.runs.episodes import encode_group, plain
 from verl_agentic.runs.marker import decode_states, encode_states
 from verl_agentic.training.advantage import Advantage
 from verl_agentic.training.loss import Aggregation, Loss
+from verl_agentic.training.searcher import Searcher
 from verl_agentic.training.selector import Selector
 from verl_agentic.training.shaper import Shaper
 
@@ -39,6 +41,8 @@ class ConformanceError(AssertionError):
 def checks_for(plugin: Plugin) -> list[str]:
     """The names of the checks that apply to the plugin."""
     _require_instance(plugin)
+    if isinstance(plugin, Searcher):
+        return ["resume"]
     if isinstance(plugin, Loss):
         return [*_STEP_CHECKS, *_LOSS_CHECKS]
     if isinstance(plugin, Shaper | Advantage | Selector):
@@ -79,6 +83,8 @@ def check_plugin(
             if name == "cheating" and isinstance(plugin, Verifier):
                 for fault in asyncio.run(cheating_faults(deepcopy(plugin), examples)):
                     raise ConformanceError(fault)
+            elif name == "resume":
+                _resume(RolloutTrial(plugin, after, tasks, byte_chat() if tokenizer is None else Chat(tokenizer)))
             elif name in _ROLLOUT_CHECKS:
                 chat = byte_chat() if tokenizer is None else Chat(tokenizer)
                 _ROLLOUT_CHECKS[name](RolloutTrial(plugin, after, [*tasks, *(each.task for each in examples)], chat))
@@ -157,6 +163,11 @@ def _same_seed(trial: RolloutTrial) -> None:
     for first, second in zip(*trial.grow(runs=2), strict=True):
         if json.dumps(encode_group(first), default=plain) != json.dumps(encode_group(second), default=plain):
             raise ConformanceError("the same task and seed gave another tree the second time")
+
+
+def _resume(trial: RolloutTrial) -> None:
+    if search_record(trial, resuming=False) != search_record(trial, resuming=True):
+        raise ConformanceError("it searches differently when each step resumes from a checkpoint. Keep all in `state`")
 
 
 def _forks(trial: RolloutTrial) -> None:

@@ -52,14 +52,14 @@ class RolloutTrial:
         self, runs: int = 1, max_turns: int = 4, tokens: int = 2048, forking: bool = False, greedy: bool = False
     ) -> list[list[Group]]:
         """Has one rollout worker grow the same tasks `runs` times, and returns each time's groups."""
-        recipe = self._recipe(max_turns, _Forking(within_turns=not greedy) if forking else {"name": "flat"})
+        recipe = self.recipe(max_turns, _Forking(within_turns=not greedy) if forking else {"name": "flat"})
         recipe.rollout = RolloutOptions(tokens, 8192, Phase(_GROUP_SIZE, temperature=float(not greedy)))
         generator = RandomGenerator(self.chat, self._call_like_phrases(recipe.environments["default"].tool_manager))
         sums = [Task(str(n), [{"role": "user", "content": f"What is {n} + {5 - n}?"}], "5") for n in range(3)]
         with LocalWorkers(recipe, self.chat) as workers:
             return [workers.grow(generator, deepcopy(self.tasks) or sums, Context()) for _ in range(runs)]
 
-    def _recipe(self, max_turns: int, strategy: object) -> TrainingConfig:
+    def recipe(self, max_turns: int, strategy: object) -> TrainingConfig:
         plugins = deepcopy([*self.after, self.plugin])
 
         def given(kind: Any, *stand_ins: Any) -> list[Any]:

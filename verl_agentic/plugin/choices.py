@@ -79,6 +79,8 @@ class Section(BaseModel):
         field = cls.model_fields[name]
         if not (base := plugin_type(field)) or not info.context:
             return validate(value)
+        if value is None and field.default is None:
+            return None
         is_list = get_origin(field.annotation) is list
         single = not is_list or (isinstance(field.default, dict) and not isinstance(value, list))
         (_ONE if single else _MANY).validate_python(value, strict=True)
@@ -96,8 +98,9 @@ _MANY: TypeAdapter[Any] = TypeAdapter(list[_Given])
 
 
 def plugin_type(field: FieldInfo) -> type[Plugin] | None:
-    """The kind of plugin that a field takes one of, or a list of."""
-    annotation = get_args(field.annotation)[0] if get_origin(field.annotation) is list else field.annotation
+    """The kind of plugin that a field takes one of, one or none of, or a list of."""
+    wrapped = get_origin(field.annotation) is list or get_args(field.annotation)[1:] == (type(None),)
+    annotation = get_args(field.annotation)[0] if wrapped else field.annotation
     return annotation if isinstance(annotation, type) and issubclass(annotation, Plugin) else None
 
 

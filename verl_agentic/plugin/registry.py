@@ -29,6 +29,7 @@ Register = Callable[[type[Plugin] | ModuleType], None]
 
 KINDS = (
     "selector",
+    "searcher",
     "strategy",
     "guide",
     "agent",

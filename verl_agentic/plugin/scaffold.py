@@ -14,6 +14,7 @@ _MODULE = "verl_agentic_template"
 
 CHOSEN_BY = {
     "selector": "agentic.selectors=[{}]",
+    "searcher": "agentic.searcher={}",
     "strategy": "agentic.strategy={}",
     "guide": "agentic.guides=[{}]",
     "agent": "agentic.agent={}",

@@ -335,6 +335,8 @@ class _Stack:
             if any(lookup(layer.values, f"agentic.{kind}") is not ABSENT for layer in layers):
                 for key in (f"agentic.{kind}", *plugin_keys(kind)):
                     self.reset(key)
+                if all(lookup(layer.values, "agentic.searcher") is ABSENT for layer in layers):
+                    self.reset("agentic.searcher")
         for layer in layers:
             for name in ("tools", "guards", "rewards"):
                 if isinstance(lookup(layer.values, f"agentic.{name}"), list):

@@ -91,7 +91,7 @@ def _with_plugin_fields(schema: Schema, model: type[BaseModel]) -> Schema:
 
 def _plugin_field(field: FieldInfo, base: type[Plugin]) -> Schema:
     one = _reference("shaper" if base is Shaper else base.kind)
-    forms = [one]
+    forms = [one, {"type": "null"}] if field.default is None else [one]
     if get_origin(field.annotation) is list:
         # A mapping changes the items of an inherited list, by name or by place.
         changes = {"type": "object", "not": {"required": ["name"]}}

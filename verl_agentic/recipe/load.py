@@ -43,6 +43,7 @@ from verl_agentic.recipe.paths import locate_files, locate_models, locate_parame
 from verl_agentic.recipe.phases import PHASES, load_phases, locate_phase_files
 from verl_agentic.recipe.problems import check_fully, checking, collecting
 from verl_agentic.recipe.recipe import Recipe, default_keys
+from verl_agentic.recipe.searcher import check_searcher
 from verl_agentic.recipe.secrets import conceal, find_references
 from verl_agentic.recipe.translate import derive_plugins, rollout_options, training_options
 from verl_agentic.recipe.updates import resolve_updates
@@ -88,6 +89,7 @@ def _load(draft: Draft, registry: Registry, problems: list[str], phase: RunPhase
             recipe.config = draft.resolved()
         else:
             _check(draft, recipe, tasks, samples, has_held_out=bool(val_tasks))
+            check_searcher(draft, recipe, train_tasks)
     recipe.backend, recipe.source, recipe.files = draft.backend, source, draft.files
     recipe.concealed = conceal(recipe.values(), env_references)
     recipe.train_tasks, recipe.val_tasks = train_tasks, val_tasks

@@ -27,6 +27,7 @@ from verl_agentic.runs.phases import RunPhase
 PHASES = "agentic.phases"
 _OF_A_METHOD = (
     *(f"agentic.{name}" for name in ("strategy", "selectors", "guides", "signals", "shapers", "advantage", "loss")),
+    "agentic.searcher",
     *plugin_keys("advantage"),
     *plugin_keys("loss"),
     "algorithm.filter_groups",
@@ -121,6 +122,8 @@ def _check_handover(draft: Draft, recipe: Recipe) -> None:
     if recipe.phase.supervised and recipe.config.trainer.v1.trainer_mode != "sync":
         raise draft.error("trainer.v1.trainer_mode", "a supervised phase samples nothing, so it must be sync")
     if not is_last:
+        if recipe.searcher:
+            raise draft.error("agentic.searcher", "the next phase would not get what it found, so it must be the last")
         if not recipe.loss:
             raise draft.error("agentic.loss", "without one the phase changes no weight, so it must be the last")
         if actor.strategy not in ("fsdp2", "megatron"):

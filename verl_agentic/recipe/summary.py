@@ -72,7 +72,7 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
         yield "  tool_manager", _shown([environment.tool_manager])
         yield "  tools", _shown(environment.tools)
         yield "  rewards", _shown(environment.rewards)
-    for name in ("selectors", "strategy", "guides", "signals", "shapers", "advantage", "loss"):
+    for name in ("selectors", "searcher", "strategy", "guides", "signals", "shapers", "advantage", "loss"):
         yield name, _shown(as_list(getattr(recipe, name)))
     yield "run_dir", recipe.run_dir
 

@@ -37,6 +37,9 @@ _MARGIN = 16
 def derive_plugins(draft: Draft, keys: Nested, registry: Registry) -> None:
     """Writes the plugins that verl's keys stand for into `keys`. Doing it twice changes nothing more."""
     derive = _Derivation(draft, keys, registry)
+    searcher = registry.get("searcher", str((keys["searcher"] or {}).get("name")))
+    if searcher and not getattr(searcher.plugin, "needs_loss", True) and keys["loss"] == KEYS["loss"].default:
+        keys["loss"] = []
     if keys["loss"] != []:
         derive.advantage()
         derive.loss()

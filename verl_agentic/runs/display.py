@@ -59,6 +59,8 @@ class Display:
     def summarize(self) -> None:
         if evaluated := [line for line in self._folder.read_metrics() if "eval/accuracy" in line]:
             self._show_held_out(evaluated)
+        if (found := self._folder.found).exists():
+            self._console.print(_text(f"\n{found}:", "bold"), _text(found.read_text("utf-8"), "cyan"), sep="\n")
         self._console.print(
             _text(f"To look at the run: verl-agentic view {shlex.quote(str(self._folder.path))}", "dim")
         )

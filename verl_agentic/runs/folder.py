@@ -40,6 +40,7 @@ class RunFolder:
         self.log = self.path / "train.log"
         self.tokenizer = self.path / "tokenizer.json"
         self.manifest = self.path / "run.json"
+        self.found = self.path / "found.yaml"
         self.earlier = self.path / "earlier"
         self._lock = self.path / ".lock"
 
@@ -71,7 +72,7 @@ class RunFolder:
 
     def own_files(self) -> list[Path]:
         """The files and folders that a run writes. Users may keep others beside them."""
-        files = [self.manifest, self.recipe, self.metrics, self.log, self.tokenizer]
+        files = [self.manifest, self.recipe, self.metrics, self.log, self.tokenizer, self.found]
         return [*files, self.episodes, self.made_tasks, self.checkpoints, self.earlier]
 
     def read_manifest(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from verl_agentic.rollout.config import RolloutConfig
 from verl_agentic.runs.cost import Prices
 from verl_agentic.training.advantage import Advantage
 from verl_agentic.training.loss import Aggregation, Loss
+from verl_agentic.training.searcher import Searcher
 from verl_agentic.training.selector import Selector
 from verl_agentic.training.shaper import Shaper
 
@@ -51,6 +52,8 @@ class TrainingConfig(RolloutConfig):
 
     selectors: list[Selector] = []
     """Which tasks are rolled out, and which groups are trained."""
+    searcher: Searcher | None = None
+    """What tries other prompts, settings or weights with a step's episodes, in place of the selectors and strategy."""
     shapers: list[Shaper] = []
     """Shapers for every environment, after its own rewards. A `method=` file puts its own here."""
     advantage: list[Advantage] = chosen("grpo")
@@ -70,4 +73,5 @@ class TrainingConfig(RolloutConfig):
         return all(term.imitates for term in self.loss)
 
     def shared_plugins(self) -> list[Plugin]:
-        return [*self.selectors, *super().shared_plugins(), *self.shapers, *self.advantage, *self.loss]
+        pickers = [*self.selectors, *filter(None, [self.searcher])]
+        return [*pickers, *super().shared_plugins(), *self.shapers, *self.advantage, *self.loss]

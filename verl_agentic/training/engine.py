@@ -8,6 +8,7 @@ import numpy as np
 from verl_agentic.episode import Array, Episode, Group
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.rows import Row
+from verl_agentic.training.searcher import Noise
 
 Metrics = dict[str, float]
 PerToken = list[np.ndarray]
@@ -43,3 +44,6 @@ class Engine(Protocol):
 
     def update_policy(self, batch: MiniBatch, ends_step: bool) -> Metrics:
         """One optimiser step on `Objective.total`. It is taken even if the batch has no row."""
+
+    def shift_weights(self, noise: Noise, keep: bool) -> None:
+        """Has the generator sample from the kept weights plus this noise. With `keep`, those are the kept ones."""

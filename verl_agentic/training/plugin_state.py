@@ -49,7 +49,7 @@ def updated_states(recipe: TrainingConfig, groups: Sequence[Group], context: Con
         writers += [(plugin, own) for root in environment.own_plugins() for plugin in root.walk()]
     writers = [(plugin, seen) for plugin, seen in writers if getattr(type(plugin), hook) is not getattr(Plugin, hook)]
     written = {plugin.name for plugin, _ in writers}
-    states = {**context.states, **{name: _copied(context.states.get(name, {})) for name in written}}
+    states = {**context.states, **{name: copied(context.states.get(name, {})) for name in written}}
     for plugin, seen in writers:
         getattr(plugin, hook)(states[plugin.name], seen, context)
     return states
@@ -64,8 +64,8 @@ def for_workers(context: Context) -> Context:
     return replace(context, states=states)
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Copies dicts, lists and tuples. Tasks and episodes are shared: they may be many, and no plugin changes them."""
     if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value
+        return {key: copied(item) for key, item in value.items()}
+    return type(value)(map(copied, value)) if type(value) in (list, tuple) else value

@@ -23,6 +23,7 @@ from verl_agentic.training.mini_batch import mini_batches
 from verl_agentic.training.plugin_state import for_workers, has_unstarted, started_states, updated_states
 from verl_agentic.training.rollout_queue import staleness
 from verl_agentic.training.run import Run
+from verl_agentic.training.search import search
 from verl_agentic.training.selector import keep_groups, pick_tasks, repeat_groups
 from verl_agentic.training.shaper import apply_shapers
 from verl_agentic.training.updates import UpdateLog, prepare_update
@@ -36,16 +37,12 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
     timed = partial(_timed, metrics)
 
     # 1. Pick tasks, grow their trees and shape the rewards. Refill what the selectors drop.
-    rolled_out: list[Group] = []
-    groups: list[Group] = []
     with timed("gen"):
-        for _ in range(1 + max((selector.refill_rounds() for selector in recipe.selectors), default=0)):
-            tasks = pick_tasks(recipe.selectors, run.tasks, options.tasks_per_step - len(groups), context)
-            grown = roll_out(run, tasks, context)
-            rolled_out += grown
-            groups += keep_groups(recipe.selectors, grown, context)
-            if len(groups) >= options.tasks_per_step:
-                break
+        if recipe.searcher:
+            rolled_out, groups = search(run, recipe.searcher, context, finish_rewards)
+            context = replace(context, states=run.states)
+        else:
+            rolled_out, groups = _collect(run, context)
         engine.pause_generator()
     metrics["groups/kept"] = len(groups)
     if not recipe.loss:  # Nothing is learnt by gradient, so the engine gets no row and makes no update.
@@ -87,6 +84,20 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
     if run.queue:
         metrics |= staleness(rolled_out, step)
     return rolled_out, metrics | summarize(rolled_out, list(recipe.environments)) | context.metrics
+
+
+def _collect(run: Run, context: Context) -> tuple[list[Group], list[Group]]:
+    """All the groups that were rolled out, and those that the selectors kept."""
+    selectors, wanted = run.recipe.selectors, run.recipe.training.tasks_per_step
+    rolled_out: list[Group] = []
+    groups: list[Group] = []
+    for _ in range(1 + max((selector.refill_rounds() for selector in selectors), default=0)):
+        grown = roll_out(run, pick_tasks(selectors, run.tasks, wanted - len(groups), context), context)
+        rolled_out += grown
+        groups += keep_groups(selectors, grown, context)
+        if len(groups) >= wanted:
+            break
+    return rolled_out, groups
 
 
 def _update(run: Run, context: Context, engine: Engine, groups: Sequence[Group]) -> Metrics:

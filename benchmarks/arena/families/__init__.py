@@ -151,6 +151,9 @@ FAMILIES: dict[str, Family] = {
         test_tasks=128,
         overrides=("actor_rollout_ref.rollout.n=2", "actor_rollout_ref.rollout.val_kwargs.n=2"),
     ),
+    "committee": Quiz(
+        about="As `team`, with the budget to try several teams.", max_turns=10, steps=20, budget=8000, test_tasks=128
+    ),
     "drafts": Quiz(
         about="As `team`, for one agent that may have up to three drafts graded before it answers.",
         drafts=True,

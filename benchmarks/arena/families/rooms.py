@@ -1,5 +1,6 @@
 """Rooms in a row. Each shows a sign, and the sign tells the right door by a rule that the policy must find."""
 
+import json
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ class Rooms(Family):
     # Side models.
 
     def scripts(self) -> Mapping[str, Script]:
-        return {"planner": self._plan, "coach": self._tip, "editor": self._instruction}
+        return {"planner": self._plan, "coach": self._tip, "editor": self._instruction, "designer": self._harness}
 
     def favourite(self, seen: Seen, teacher: str) -> str | None:
         sign = seen.facts.sign
@@ -133,6 +134,9 @@ class Rooms(Family):
     def _instruction(self, request: str, rng: Random) -> str:
         """The tips in the request, and one more."""
         return "".join(dict.fromkeys(re.findall(r"\[tip.*?\]", request))) + self._tip(request, rng)
+
+    def _harness(self, request: str, rng: Random) -> str:
+        return json.dumps({"system_prompt": self._instruction(request, rng)})
 
     def _fallible(self, door: int, rng: Random) -> int:
         return (door + rng.randrange(1, self.doors)) % self.doors if rng.random() < ERROR_RATE else door
