@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Message = dict[str, Any]
+"""A `role` and a text as `content`. Any `images` follow the text, or stand where it has U+FFFC."""
 Array = NDArray[np.float64]
 
 
@@ -63,7 +64,7 @@ class Segment:
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Arrays whose first axis is its tokens, such as the routes of a mixture of experts. The core only keeps them."""
     images: Sequence[str] = ()
-    """The addresses of images that its tokens stand for. They are stored, but a row that has any is refused."""
+    """The images that its tokens stand for, in order, as `data:` URLs."""
 
     def head(self, tokens: int) -> Segment:
         """Its first tokens, with their numbers."""
@@ -99,6 +100,8 @@ class Result:
     """A key for the environment's state after the call."""
     truncated: bool = False
     """Whether the text was cut, as to the tool manager's `max_result_chars`."""
+    images: Sequence[Any] = ()
+    """Shown after the text. A tool gives whatever `as_image` takes, and a turn keeps `data:` URLs."""
 
 
 @dataclass(slots=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 from verl_agentic.errors import InfrastructureError
 from verl_agentic.rollout.generator import Sample, Sampling
+from verl_agentic.vision.images import open_image
+from verl_agentic.vision.tokens import Images
 
 _BANNED = -100.0
 """The lowest bias that the servers take."""
@@ -43,7 +45,7 @@ class ServerGenerator:
         parameters = sglang_parameters(sampling) if is_sglang else vllm_parameters(sampling)
         if self.seeded and not is_sglang:
             parameters["seed"] = sampling.seed
-        output = await self._request(prompt, parameters, route)
+        output = await self._request(prompt, parameters, route, sampling.images)
         extra = output.extra_fields
         return Sample(
             list(output.token_ids),
@@ -65,8 +67,18 @@ class ServerGenerator:
                 # verl lists each token's log-probability at the position before it, and pads the last.
                 return [logprob for (logprob,) in output.extra_fields["prompt_logprobs"][len(prompt) - 1 : -1]]
 
-    async def _request(self, prompt: Sequence[int], parameters: dict[str, Any], route: str) -> Any:
-        output = await self.client.generate(route, prompt_ids=list(prompt), sampling_params=parameters)
+    async def _request(
+        self, prompt: Sequence[int], parameters: dict[str, Any], route: str, images: Images | None = None
+    ) -> Any:
+        seen: dict[str, Any] = {"prompt_ids": list(prompt)}
+        if images:
+            pixels, options = await asyncio.to_thread(list, map(open_image, images.urls)), images.vision.options
+            seen = {
+                "prompt_ids": images.collapsed(prompt),
+                "image_data": pixels,
+                "mm_processor_kwargs": options or None,
+            }
+        output = await self.client.generate(route, sampling_params=parameters, **seen)
         if output.stop_reason not in ("completed", "stop", "length", *_ABORTED):
             raise InfrastructureError(f"the inference server ended a request with '{output.stop_reason}'")
         if not output.token_ids:

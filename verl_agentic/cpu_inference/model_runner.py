@@ -56,7 +56,8 @@ class ModelRunner:
             raise self._refusal(f"it has layers of type {', '.join(sorted(others))}")
         if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
             raise self._refusal("with longrope, a token's keys depend on the length of the sequence")
-        if not tower.language_model(self._model).is_backend_compatible():
+        # Qwen3.5 takes the interface without saying so, and `_replace_layers` proves it.
+        if not (tower.language_model(self._model).is_backend_compatible() or self._linear_attention.layers):
             raise self._refusal("its attention cannot be replaced through transformers' AttentionInterface")
 
     @torch.inference_mode()

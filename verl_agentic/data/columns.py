@@ -48,6 +48,10 @@ class Columns(BaseModel):
     """The column with the answer. By default `reward_model.ground_truth`, `golden_answers`, `answer` or the like."""
     id: str | None = Field(default=None, min_length=1)
     """The column with a unique id. By default `id` or the like if it is unique, else the row's number."""
+    images: str | None = Field(default=None, min_length=1)
+    """The column with the prompt's images. By default `images` or `image`."""
+    fetch_images: bool = False
+    """Whether an image that a row gives as a web address is downloaded."""
 
 
 class OptionalPrompt(Columns):

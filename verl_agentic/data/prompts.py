@@ -1,14 +1,16 @@
-"""Converts a row's prompt to chat messages, and refuses media."""
+"""Converts a row's prompt to chat messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from verl_agentic.data.columns import fold
 from verl_agentic.data.history import as_result, link_results, read_calls, without_blocks
+from verl_agentic.data.images import PART_TYPES, ImageReader, place_images
 from verl_agentic.data.row import NO_MEDIA, RowError, as_json, parse
 from verl_agentic.episode import Message
 from verl_agentic.errors import nearest
+from verl_agentic.vision.images import MARK
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _OTHER_ROLES = (
@@ -18,12 +20,15 @@ _OTHER_ROLES = (
 )
 _SPELLS_MESSAGES = re.compile(r"""\s*(\[\s*){1,2}\{\s*["'](role|content|from)["']\s*:""")
 _REASONING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
-_MEDIA_COLUMN = re.compile(r"(image|video|audio)s?(url|path)?s?")
-_MEDIA_FILE = re.compile(r"^data:|\.(png|jpe?g|gif|webp|bmp|tiff?|mp[34]|wav|flac|webm)($|\?)", re.IGNORECASE)
+_NO_FILES = ImageReader()
 
 
-def as_messages(prompt: Any) -> list[Message]:
-    """Text, or messages as OpenAI, Anthropic or ShareGPT write them, or the JSON of those."""
+def as_messages(prompt: Any, read_image: ImageReader = _NO_FILES, images: Sequence[Any] = ()) -> list[Message]:
+    """Text, or messages as OpenAI, Anthropic or ShareGPT write them, or the JSON of those. `images` are a column's."""
+    return place_images(_messages(prompt, read_image), [*filter(None, map(read_image, images))])
+
+
+def _messages(prompt: Any, read_image: ImageReader) -> list[Message]:
     if isinstance(prompt, str):
         if not _SPELLS_MESSAGES.match(prompt):
             return [{"role": "user", "content": prompt}]
@@ -39,7 +44,7 @@ def as_messages(prompt: Any) -> list[Message]:
     messages: list[Message] = []
     for number, given in enumerate(prompt, 1):
         for part in without_blocks(_with_role(given, number)):
-            _append(messages, _message(part, number))
+            _append(messages, _message(part, number, read_image))
     link_results(messages)
     return messages
 
@@ -57,17 +62,6 @@ def split_reply(messages: list[Message]) -> tuple[list[Message], Any]:
 def is_message(value: Mapping[str, Any]) -> bool:
     keys = set(map(fold, value))
     return keys >= {"from", "value"} or ("role" in keys and not keys.isdisjoint({"content", "toolcalls"}))
-
-
-def refuse_media(values: Mapping[str, Any]) -> None:
-    for column, value in values.items():
-        if _MEDIA_COLUMN.fullmatch(fold(column)) and _is_media(value):
-            raise RowError(f"'{column}' holds an image or other media. {NO_MEDIA}")
-
-
-def _is_media(value: Any) -> bool:
-    """Other text, such as the name of a container's image, is not."""
-    return bool(_MEDIA_FILE.search(value)) if isinstance(value, str) else isinstance(value, list | dict) and bool(value)
 
 
 def _with_role(given: Any, number: int) -> Message:
@@ -89,14 +83,16 @@ def _with_role(given: Any, number: int) -> Message:
     return {"role": role, **message}
 
 
-def _message(message: Message, number: int) -> Message:
+def _message(message: Message, number: int, read_image: ImageReader) -> Message:
     role, content = message.pop("role"), message.pop("content", None)
+    if beside := message.pop("images", None):  # As Ollama has them, and as we store them.
+        message["images"] = list(map(read_image, beside if isinstance(beside, list) else [beside]))
     given = message.pop("tool_calls", None) or message.pop("function_call", None)
     if calls := given and read_calls(given, f"message {number} of the prompt"):
-        return {"role": role, "content": _text(content or "", number), **message, "tool_calls": calls}
+        return {"role": role, **_content(content or "", number, read_image), **message, "tool_calls": calls}
     if role == "tool" and content is not None:
         content = as_result(content)
-    return {"role": role, "content": _text(content, number), **message}
+    return {"role": role, **_content(content, number, read_image), **message}
 
 
 def _append(messages: list[Message], message: Message) -> None:
@@ -107,12 +103,19 @@ def _append(messages: list[Message], message: Message) -> None:
         messages.append(message)
 
 
-def _text(content: Any, number: int) -> str:
+def _content(content: Any, number: int, read_image: ImageReader) -> Message:
+    """The text, and any images, of which one that only has a place is None."""
     if isinstance(content, str):
-        return content
+        return {"content": content}
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
         raise RowError(f"the 'content' of message {number} of the prompt must be text, not {content!r:.60}.")
+    images = [read_image(part) for part in content if part.get("type") in PART_TYPES]
+    texts = []
     for part in content:
-        if part.get("type", "text") != "text" or not isinstance(part.get("text"), str):
+        if part.get("type") in PART_TYPES:
+            texts.append(MARK)
+        elif part.get("type", "text") in ("text", "input_text") and isinstance(part.get("text"), str):
+            texts.append(part["text"].replace(MARK, "") if images else part["text"])
+        else:
             raise RowError(f"message {number} of the prompt has a part that is not text: {part!r:.60}. {NO_MEDIA}")
-    return "".join(part["text"] for part in content)
+    return {"content": "".join(texts), **({"images": images} if images else {})}

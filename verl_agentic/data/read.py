@@ -22,13 +22,14 @@ from verl_agentic.data.columns import (
 )
 from verl_agentic.data.csv_rows import csv_rows
 from verl_agentic.data.files import suffix, task_files, text_blocks
+from verl_agentic.data.images import ImageReader, image_columns, place_images, refuse_media
 from verl_agentic.data.json_rows import json_rows
 from verl_agentic.data.layouts import alpaca_prompt, earlier_messages, with_bfcl_answers
-from verl_agentic.data.prompts import as_messages, refuse_media, split_reply
+from verl_agentic.data.prompts import as_messages, split_reply
 from verl_agentic.data.row import Row, RowError, as_json, as_object
 from verl_agentic.data.tools import row_tools
 from verl_agentic.episode import Message, Task
-from verl_agentic.errors import InputError
+from verl_agentic.errors import InputError, nearest
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,10 @@ def read_tasks(path: str | Path, columns: Columns | None = None, *, needs_prompt
     if not (rows := read_rows(path, columns)):
         raise InputError(f"{path}: holds no tasks.")
 
+    if columns.images and not any(find(row.values, columns.images) for row in rows):
+        raise InputError(
+            f"{path}: no column '{columns.images}' for the images. {nearest(columns.images, rows[0].values)}"
+        )
     prompt_names = _choose(rows, columns, "prompt")
     answer_names = _choose(rows, columns, "answer")
     if not answer_names and (typo := misspelt(rows[0].values, "answer")):
@@ -62,7 +67,7 @@ def read_tasks(path: str | Path, columns: Columns | None = None, *, needs_prompt
             prompt = _alpaca(row.values) if is_alpaca else pick(row.values, prompt_names, "prompt")
             # `write_tasks` stores an empty list, so that a file can mix tasks with and without a prompt.
             has_none = not needs_prompts and (not prompt_names or list(prompt.values()) == [[]])
-            tasks.append(_task(row.values, task_id, id_name, prompt, answer_names, has_none))
+            tasks.append(_task(row, columns, task_id, id_name, prompt, answer_names, has_none))
     if not answer_names and len({task.answer is None for task in tasks}) > 1:
         row = next(row for row, task in zip(rows, tasks, strict=True) if task.answer is None)
         raise row.place.error("the conversation ends without a reply to be its answer, though other rows have one.")
@@ -167,14 +172,20 @@ def _alpaca(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _task(
-    values: dict[str, Any],
+    row: Row,
+    columns: Columns,
     task_id: str,
     id_name: str | None,
     prompt: dict[str, Any],
     answer_names: list[str],
     has_no_prompt: bool,
 ) -> Task:
-    messages, reply = ([], None) if has_no_prompt else _conversation(values, prompt)
+    values, read_image = row.values, ImageReader(row.place.file.parent, columns.fetch_images)
+    held = image_columns(values, columns)
+    images = [image for own in held.values() for image in map(read_image, own) if image]
+    messages, reply = (
+        (place_images([], images), None) if has_no_prompt else _conversation(values, prompt, read_image, images)
+    )
     row_tools(values)  # A bad schema is found now, and not when its task comes up.
     if answer_names in ([], [GROUND_TRUTH]):  # verl's files may mix in tasks that have no answer.
         answers = find(values, GROUND_TRUTH)
@@ -182,13 +193,15 @@ def _task(
     else:
         answers = pick(values, answer_names, "answer")
         answer = _required(answers, "answer")
-    used = {*prompt, *answers, *(pick(values, [id_name], "id") if id_name else ())}
+    used = {*prompt, *answers, *held, *(pick(values, [id_name], "id") if id_name else ())}
     return Task(task_id, messages, answer, extra=_extra(values, used))
 
 
-def _conversation(values: dict[str, Any], prompt: dict[str, Any]) -> tuple[list[Message], Any]:
+def _conversation(
+    values: dict[str, Any], prompt: dict[str, Any], read_image: ImageReader, images: Sequence[str]
+) -> tuple[list[Message], Any]:
     """The prompt's messages, and the last reply of a column that holds whole conversations."""
-    messages, reply = as_messages(_required(prompt, "prompt")), None
+    messages, reply = as_messages(_required(prompt, "prompt"), read_image, images), None
     column = fold(next(iter(prompt)).rpartition(".")[2])
     if column in _CONVERSATIONS:
         messages, reply = split_reply(messages)

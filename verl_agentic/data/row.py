@@ -13,6 +13,7 @@ from typing import Any
 from warnings import catch_warnings
 
 from verl_agentic.errors import InputError
+from verl_agentic.vision.images import ImageError, as_image
 
 MAX_ROW_SIZE = 64_000_000
 """Characters of text in a row, with one more for each value."""
@@ -20,7 +21,7 @@ MAX_DEPTH = 64
 
 TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_SIZE:,} characters."
 TOO_DEEP = f"the row is nested deeper than the limit of {MAX_DEPTH} levels."
-NO_MEDIA = "Images, audio and video don't work yet."
+NO_MEDIA = "Only text and images can be read."
 
 # Python's parser takes hundreds of bytes of memory for a character.
 _MAX_PYTHON_LITERAL = 1_000_000
@@ -93,9 +94,16 @@ def _scalar(value: Any, column: str) -> Any:
     try:
         return (value if isinstance(value, bytes) else str(value).encode()).decode()
     except UnicodeDecodeError:
-        raise RowError(f"'{column}' holds binary data, such as an image. {NO_MEDIA}") from None
+        return _image(value, column)
     except UnicodeEncodeError:
         raise RowError(f"'{column}' holds half of a surrogate pair, which no tokenizer can encode.") from None
+
+
+def _image(data: bytes, column: str) -> str:
+    try:
+        return as_image(data)
+    except ImageError as error:
+        raise RowError(f"'{column}' holds binary data, and {error}. {NO_MEDIA}") from None
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.marker import step_of
 from verl_agentic.runs.phases import RunPhase
 from verl_agentic.training.config import TrainingConfig
+from verl_agentic.vision.tokens import Vision
 
 
 class Recipe(TrainingConfig):
@@ -103,7 +104,14 @@ def _rebuild(derived: dict[str, Any]) -> Recipe:
 def load_chat(config: DictConfig) -> Chat:
     model = config.actor_rollout_ref.model
     path, options = model.tokenizer_path or model.path, config.data.apply_chat_template_kwargs
-    return Chat.load(path, model.custom_chat_template, options, model.trust_remote_code)
+    chat = Chat.load(path, model.custom_chat_template, options, model.trust_remote_code)
+    chat.vision = load_vision(config)
+    return chat
+
+
+def load_vision(config: DictConfig) -> Vision | None:
+    data: Any = OmegaConf.to_container(config.data)
+    return Vision.of(config.actor_rollout_ref.model.path, data.get("mm_processor_kwargs"))
 
 
 KEYS = EnvironmentKeys.key_fields() | Recipe.key_fields()

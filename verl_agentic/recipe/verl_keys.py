@@ -75,7 +75,7 @@ HONOURED: Table = {
     "rollout workers": [Keys("rollout.agent.num_workers", _POSITIVE)],
     "the tasks": [
         Keys("data.train_files data.val_files", types={str, list, NoneType}, is_path=True),
-        Keys("data.prompt_key"),
+        Keys("data.prompt_key data.image_key"),
     ],
     "in each environment: a seeded sample if shuffled; the first held-out tasks": [
         Keys("data.train_max_samples data.val_max_samples", _POSITIVE_OR_ALL)
@@ -92,6 +92,7 @@ HONOURED: Table = {
         Keys("data.max_prompt_length", _POSITIVE),
         Keys("data.filter_overlong_prompts"),
     ],
+    "[images](vision.md)": [Keys("data.mm_processor_kwargs actor.freeze_vision_tower")],
     "the chat template": [Keys("data.apply_chat_template_kwargs model.custom_chat_template")],
     "any of verl's: calls are read in the chat template's own syntax": [
         Keys("rollout.multi_turn.format", choices=_FORMATS)
@@ -263,9 +264,8 @@ REFUSED: Refusals = {
         "data.filter_overlong_prompts_workers data.val_batch_size data.validation_shuffle data.return_raw_input_ids "
         "data.return_raw_chat data.return_full_prompt data.truncation"
     ),
-    "images, video and audio are not supported": Keys(
-        "data.image_key data.video_key data.audio_key data.image_patch_size data.return_multi_modal_inputs "
-        "data.mm_processor_kwargs actor.freeze_vision_tower"
+    "video and audio are not supported, and the model's own processor sizes images": Keys(
+        "data.video_key data.audio_key data.image_patch_size data.return_multi_modal_inputs"
     ),
     "episodes are saved in agentic.run_dir, under episodes/": Keys(
         "trainer.rollout_data_dir trainer.validation_data_dir"

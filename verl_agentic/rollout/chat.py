@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
-from verl_agentic.episode import Call, Message, Turn
+from verl_agentic.episode import Call, Message, Segment, Turn
 from verl_agentic.errors import InputError
 from verl_agentic.rollout.chat_history import render_history
 from verl_agentic.rollout.chat_template import PLACEHOLDER, ChatTemplate
 from verl_agentic.rollout.special_tokens import DEFUSED, defuse
+from verl_agentic.vision.images import images_in
+from verl_agentic.vision.tokens import CANNOT_SEE, Images, Vision
 
 
 class Chat:
+    vision: Vision | None = None
+    """How the model takes images, if it can."""
+
     def __init__(self, tokenizer: Any, end_ids: Sequence[int] = (), options: Mapping[str, Any] | None = None) -> None:
         if not tokenizer.chat_template:
             raise InputError("the model has no chat template: set actor_rollout_ref.model.custom_chat_template")
@@ -105,9 +110,22 @@ class Chat:
             ids += self._encode(self._end + piece)[1:]
         return ids
 
-    def spells(self, ids: Sequence[int], rendered: str) -> bool:
-        """Whether these tokens decode to what `render` gave."""
-        return self.decode(ids) == rendered.replace(DEFUSED, "")
+    def segment(self, kind: Literal["prompt", "observation"], rendered: str, messages: Sequence[Message]) -> Segment:
+        """The tokens for what the template made of these messages, with all those of their images."""
+        ids = self.encode_rendered(rendered, continues=kind == "observation")
+        if images := self.images(images_in(messages)):
+            return Segment(kind, images.vision.expand(ids, images.urls), images=images.urls)
+        return Segment(kind, ids)
+
+    def images(self, urls: Sequence[str]) -> Images | None:
+        if urls and not self.vision:
+            raise InputError(f"the model was to be shown an image, but {CANNOT_SEE}")
+        return Images(self.vision, tuple(urls)) if urls and self.vision else None
+
+    def spells(self, ids: Sequence[int], rendered: str, images: Sequence[str] = ()) -> bool:
+        """Whether these tokens, which stand for these images too, decode to what `render` gave."""
+        shown = self.images(images)
+        return self.decode(shown.collapsed(ids) if shown else ids) == rendered.replace(DEFUSED, "")
 
     def _encode_prompt(self, text: str) -> list[int]:
         """Caches the first message, which describes the tools and is the same for all tasks.

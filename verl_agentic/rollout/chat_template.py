@@ -13,6 +13,7 @@ from verl_agentic.episode import Call, Message
 from verl_agentic.errors import InputError
 from verl_agentic.rollout.reasoning import Reasoning, opens_reasoning
 from verl_agentic.rollout.special_tokens import any_of, defuse
+from verl_agentic.vision.images import content_parts
 
 # Random, so that no message can hold them.
 PLACEHOLDER, _SAID, _THOUGHT = (f"x{secrets.token_hex(8)}" for _ in range(3))
@@ -30,6 +31,10 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, ends: Sequence[str], options: Mapping[str, Any]) -> None:
         self._tokenizer, self._options = tokenizer, dict(options)
+        self._takes_text = True
+        if PLACEHOLDER not in self._try([_QUESTION | {"content": PLACEHOLDER}]):  # SmolVLM's takes only lists of parts.
+            self._takes_text = False
+            self._takes_text = PLACEHOLDER not in self._try([_QUESTION | {"content": PLACEHOLDER}])
         added, source = tokenizer.added_tokens_decoder.values(), str(tokenizer.chat_template)
         self.reasoning = Reasoning.of(source + "".join(token.content for token in added))
         self._ids_name_tools = "<|tool_call_begin|>" in source
@@ -123,6 +128,10 @@ class ChatTemplate:
         return {"role": "assistant", "content": "", "tool_calls": calls}, list(map(answering, calls, results))
 
     def apply(self, messages: Sequence[Message], tools: Any = None, generation_prompt: bool = True) -> str:
+        messages = [
+            own if self._takes_text and not own.get("images") else own | {"content": content_parts(own)}
+            for own in messages
+        ]
         try:
             return self._tokenizer.apply_chat_template(
                 messages, tools=tools, add_generation_prompt=generation_prompt, tokenize=False, **self._options

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from verl_agentic.vision.tokens import Images
-
 from verl_agentic.episode import Message
+from verl_agentic.vision.tokens import Images
 
 POLICY = "policy"
 """The name of the recipe's own model, and the role of a turn that has no other."""

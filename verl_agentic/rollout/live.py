@@ -26,10 +26,11 @@ from verl_agentic.rollout.faults import (
 )
 from verl_agentic.rollout.forks import first_tokens, first_turns
 from verl_agentic.rollout.guarded_environment import GuardedEnvironment
+from verl_agentic.rollout.images import checked, reply_with_images
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.resampling import sample_guarded
-from verl_agentic.rollout.scoring import final_answer
+from verl_agentic.rollout.scoring import Scorer, final_answer, share_outcome
 from verl_agentic.rollout.tool import ToolSpec
 from verl_agentic.rollout.tool_environment import ToolEnvironment
 from verl_agentic.rollout.tool_manager import ToolSpecs
@@ -81,6 +82,7 @@ class LiveEpisode:
         self._given_answer: str | None = None
         """The answer that the agent gave to `end`."""
         self._forks = self._imagined = 0
+        self._outcome: Sequence[Episode] = ()
         self._scored = self._closed = False
         self._shared.scope.on_close(self._close)
 
@@ -175,6 +177,8 @@ class LiveEpisode:
         if self._opening is None:
             first, start = await self.environment.open(), self._writer.start
             self._state = first.state
+            if first.tools:
+                self.offer([*self.specs.values(), *first.tools])
             messages = start.messages(self._shared.environment.system_prompt, self._writer.shown)
             if isinstance(first.reply, str):
                 messages = add_to_message(messages, "user", first.reply)
@@ -190,7 +194,7 @@ class LiveEpisode:
                 messages = await guide.guide(messages, self.episode, self.tree)
                 if not isinstance(messages, list):
                     raise TrainingError(f"the {guide} must return a list of messages, not {type(messages).__name__}")
-            self._opening = messages
+            self._opening = checked(messages)
         return list(self._opening)
 
     def offer(self, specs: Iterable[ToolSpec]) -> None:
@@ -260,7 +264,7 @@ class LiveEpisode:
         if observation.done:
             self.end(StopReason.ENVIRONMENT if turn.calls else StopReason.ANSWER)
         if observation.reply is not None:
-            self.reply(observation.reply)
+            self.reply(reply_with_images(observation.reply, turn.results))
         return True
 
     async def admit(self) -> bool:
@@ -338,6 +342,13 @@ class LiveEpisode:
         if answer is not None:
             self.episode.answer = self._given_answer = answer
 
+    def take_outcome(self, episodes: Sequence[Episode]) -> None:
+        """Has it scored by these episodes, such as a `FrozenActor`'s, and not by the verifiers.
+
+        It gets the means of their rewards and accuracies, and the last one's answer.
+        """
+        self._outcome = list(episodes)
+
     @property
     def _is_helper(self) -> bool:
         return "caller" in self.episode.labels
@@ -360,7 +371,10 @@ class LiveEpisode:
         if shared.scorer.looking and not self.done:  # What they do must not change an episode that goes on.
             environment = environment.fork(replace(self.episode, stop=StopReason.TURN_LIMIT))
         try:
-            await shared.scorer.score(self.episode, environment, self.tree, shared.signals)
+            scorer = Scorer(()) if self._outcome else shared.scorer
+            await scorer.score(self.episode, environment, self.tree, shared.signals)
+            if self._outcome:
+                share_outcome(self.episode, self._outcome)
         finally:
             if environment is not own:
                 await environment.close()
@@ -407,6 +421,7 @@ class LiveEpisode:
         opening = await self.opening()  # It also opens the environments, which sets `_state`.
         if context is None and not self.episode.turns:
             context = opening
+        context = context and checked(context)
         usual_tools = self.specs == self._shared.usual_specs
         offered = None if usual_tools else [spec.as_openai() for spec in self.specs.values()]
         return Turn(context=context, state=self._state, role=role, offered_tools=offered)

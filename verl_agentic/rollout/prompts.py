@@ -50,24 +50,30 @@ class PromptRenderer:
     _prompts: dict[str, Segment] = field(default_factory=dict)
     _sources: dict[Segment, PromptSource] = field(default_factory=dict)
 
-    def prompt(self, source: PromptSource, history: Sequence[int] = ()) -> Segment:
+    def prompt(self, source: PromptSource, history: Sequence[Segment] = ()) -> Segment:
         """The source's tokens, then those of `history`. With no history, equal prompts give one segment."""
         key = repr(source)
         if key not in self._prompts:
             text = self.chat.render(add_to_message(source.messages, "user", source.note), source.tools)
-            self._prompts[key] = Segment("prompt", self.chat.encode_rendered(text))
+            self._prompts[key] = self.chat.segment("prompt", text, source.messages)
             self._sources[self._prompts[key]] = source
-        return Segment("prompt", [*self._prompts[key].ids, *history]) if history else self._prompts[key]
+        if not history:
+            return self._prompts[key]
+        parts = [self._prompts[key], *history]
+        images = tuple(image for part in parts for image in part.images)
+        return Segment("prompt", [token for part in parts for token in part.ids], images=images)
 
-    def split(self, prompt: Segment) -> tuple[PromptSource, Sequence[int]] | None:
+    def split(self, prompt: Segment) -> tuple[PromptSource, Sequence[Segment]] | None:
         """The reverse of `prompt`, if it starts with a source's tokens."""
         if prompt in self._sources:
             return self._sources[prompt], ()
         heads = [head for head in self._sources if prompt.ids[: len(head.ids)] == head.ids]
+        heads = [head for head in heads if tuple(prompt.images[: len(head.images)]) == head.images]
         if not heads:
             return None
         head = max(heads, key=lambda head: len(head.ids))
-        return self._sources[head], prompt.ids[len(head.ids) :]
+        rest = Segment("prompt", prompt.ids[len(head.ids) :], images=prompt.images[len(head.images) :])
+        return self._sources[head], [rest] if rest.ids else []
 
     def show_note(self, episode: Episode, turn: Turn) -> bool:
         """Gives the episode's next turn a prompt with its note, unless its row already shows that note.
@@ -79,6 +85,6 @@ class PromptRenderer:
             return False
         source, history = split
         if turn.note != source.note:
-            since = [token for past in row if past is not turn for segment in past.segments for token in segment.ids]
+            since = [segment for past in row if past is not turn for segment in past.segments]
             turn.prompt = self.prompt(replace(source, note=turn.note), [*history, *since])
         return True

@@ -1,16 +1,19 @@
 """Grows trees, in a rollout worker or any other process that has a generator."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from verl_agentic.episode import Episode, Group, StopReason, Task
 from verl_agentic.errors import InputError, TrainingError
-from verl_agentic.plugin.base import Context, Need
+from verl_agentic.plugin.base import Context, Need, Preview, overrides
 from verl_agentic.rollout.barrier import Barrier, LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import EnvironmentConfig, Phase, RolloutConfig
+from verl_agentic.rollout.faults import describe
 from verl_agentic.rollout.generator import Generator, Sampling
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.live import LiveEpisode, with_helpers
+from verl_agentic.rollout.overrides import OVERRIDES, Overrides, overridden
 from verl_agentic.rollout.scope import Scope, together
 from verl_agentic.rollout.scoring import Scorer
 from verl_agentic.rollout.task_tools import toolbox_for
@@ -29,8 +32,10 @@ class RolloutRunner:
         self._recipe, self._options, self._chat = recipe, recipe.rollout, chat
         self._toolboxes = {name: Toolbox(env.tools, env.tool_manager) for name, env in recipe.environments.items()}
         self._scorers = {name: Scorer(env.verifiers) for name, env in recipe.environments.items()}
+        self._verifying = [plugin for plugin in recipe.all_plugins() if overrides(plugin, "verifiers_for")]
         self._forking = Need.FORKS in recipe.needs()
         self._entropy_top_k = max(plugin.entropy_top_k() for plugin in recipe.all_plugins())
+        self._variant: tuple[Overrides, RolloutConfig] = {}, recipe
 
     async def __aenter__(self) -> "RolloutRunner":
         try:
@@ -51,7 +56,7 @@ class RolloutRunner:
 
     async def grow(self, generator: Generator, task: Task, index: int, context: Context, barrier: Barrier) -> Group:
         """Grows one task's group. However that ends, nothing of the tree runs or is open afterwards."""
-        strategy = self._recipe.validation.strategy if context.validating else self._recipe.strategy
+        strategy = self._overridden(context).validation.strategy if context.validating else self._recipe.strategy
         scope = Scope()
         try:
             try:
@@ -71,7 +76,35 @@ class RolloutRunner:
         environment, toolbox = self._recipe.environments[task.environment], self._toolbox(task)
         prompt = task.prompt or [{"role": "user", "content": ""}]  # Chat templates refuse an empty conversation.
         messages = EpisodeStart(prompt).messages(environment.system_prompt, toolbox)
-        return len(self._chat.encode_rendered(self._chat.render(messages, toolbox.schemas)))
+        return len(self._chat.segment("prompt", self._chat.render(messages, toolbox.schemas), messages).ids)
+
+    async def preview(self, generator: Generator, task: Task, context: Context) -> Preview:
+        """Opens the task's environment, and scores an episode of no turns. It samples nothing."""
+        scope, seen = Scope(), Preview()
+        try:
+            shared = replace(self._tree_context(generator, task, 0, context, LocalBarrier(1), scope), signals=())
+            live = Tree(shared, ()).start()
+            seen = Preview(await self.prompt_length(task), [spec.as_openai() for spec in live.specs.values()])
+            first = (await live.environment.open()).reply or ""
+            text = first if isinstance(first, str) else "\n\n".join(message["content"] for message in first)
+            seen = replace(seen, observation=text)
+            live.end()
+            await live.score()
+            return replace(seen, problem=live.episode.labels.get("failure"))
+        except Exception as error:  # A model may have written the task.
+            return replace(seen, problem=describe(error))
+        finally:
+            await scope.close()
+
+    def _scorer(self, task: Task) -> Scorer:
+        own = [verifier for plugin in self._verifying for verifier in plugin.verifiers_for(task)]
+        return Scorer(own) if own else self._scorers[task.environment]
+
+    def _overridden(self, context: Context) -> RolloutConfig:
+        """The recipe with what a searcher is trying, or has found."""
+        if (overrides := context.states.get(OVERRIDES, {})) != self._variant[0]:
+            self._variant = overrides, overridden(self._recipe, overrides)
+        return self._variant[1]
 
     def _toolbox(self, task: Task) -> Toolbox:
         return toolbox_for(task, self._toolboxes[task.environment], self._chat)
@@ -82,7 +115,7 @@ class RolloutRunner:
     def _tree_context(
         self, generator: Generator, task: Task, index: int, context: Context, barrier: Barrier, scope: Scope
     ) -> TreeContext:
-        environment, toolbox = self._recipe.environments[task.environment], self._toolbox(task)
+        environment, toolbox = self._overridden(context).environments[task.environment], self._toolbox(task)
         options, phase, validation = self._options, self._phase(context), self._recipe.validation
         turn_tokens = environment.max_turn_tokens or options.max_response_tokens
         sampling = Sampling(
@@ -107,7 +140,7 @@ class RolloutRunner:
             generator=generator,
             toolbox=toolbox,
             usual_specs=self._toolboxes[task.environment].specs,
-            scorer=self._scorers[task.environment],
+            scorer=self._scorer(task),
             barrier=barrier,
             scope=scope,
             forking=self._forking,

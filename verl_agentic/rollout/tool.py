@@ -47,6 +47,8 @@ class ToolSession:
 
     opening: str | None = None
     """An environment's first observation, which is added to the prompt."""
+    opening_images: Sequence[Any] = ()
+    """Shown after it."""
     state: str | None = None
     """A key for an environment's first state."""
 
@@ -78,6 +80,8 @@ class Tool(Plugin):
     kind: ClassVar[str] = "tool"
     is_environment: ClassVar[bool] = False
     """Whether its session opens with the episode, rather than at its first call. It then needs no verifier."""
+    images_are_optional: ClassVar[bool] = False
+    """Whether a model that cannot see gets its results' text alone. Otherwise such a model stops the run."""
 
     timeout: PositiveFloat = 30.0
     """Seconds after which a call gives a timeout observation."""
@@ -164,6 +168,8 @@ class TypedFunction:
         self.spec = ToolSpec(name, inspect.getdoc(function) or "", schema)
 
     async def call(self, arguments: Mapping[str, Any]) -> Result | str:
+        from PIL.Image import Image
+
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
@@ -171,6 +177,8 @@ class TypedFunction:
             raise CallError(f"wrong arguments for {self.spec.name} ({'; '.join(problems)})") from None
         values = {key.removeprefix("argument_"): value for key, value in vars(checked).items()}
         value = await call_in_thread(partial(self._function, **values), interrupt=True)
+        if isinstance(value, Image):
+            return Result("", images=[value])
         return value if isinstance(value, Result | str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

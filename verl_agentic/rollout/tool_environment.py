@@ -55,7 +55,9 @@ class ToolEnvironment(Environment):
     async def open(self) -> Observation:
         sessions = [await self._session(runner) for runner in self.toolbox.environments if self.enabled]
         state = next((session.state for session in sessions if session.state is not None), None)
-        return Observation("\n\n".join(session.opening for session in sessions if session.opening), state=state)
+        text = "\n\n".join(session.opening for session in sessions if session.opening)
+        images = [image for session in sessions for image in session.opening_images]
+        return Observation([{"role": "user", "content": text, "images": images}] if images else text, state=state)
 
     async def step(self, turn: Turn) -> Observation | None:
         if turn.calls and self.enabled and calls_are_the_answer(turn.calls, self.task, self.toolbox):

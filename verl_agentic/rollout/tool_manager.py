@@ -112,6 +112,7 @@ class Toolbox:
 
     async def setup(self, chat: Chat) -> None:
         for runner in self._all:
+            runner.passes_images = bool(chat.vision) or not runner.tool.images_are_optional
             for spec in await self._start(runner.tool):
                 if other := self.runners.get(spec.name):
                     raise InputError(f"the {other.tool} and the {runner.tool} both offer '{spec.name}'")

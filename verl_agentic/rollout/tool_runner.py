@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -12,6 +13,7 @@ from verl_agentic.episode import Call, Result, Task
 from verl_agentic.errors import CallError, InfrastructureError, InputError, TrainingError
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, is_infrastructure
 from verl_agentic.rollout.tool import Tool, ToolSession
+from verl_agentic.vision.images import as_image
 
 T = TypeVar("T")
 
@@ -27,6 +29,7 @@ class ToolRunner:
     def __init__(self, tool: Tool, truncate: Callable[[Result], Result]) -> None:
         self.tool = tool
         self.forks = tool.forks()
+        self.passes_images = True
         self._truncate = truncate
         # Starting a sandbox may take longer than a call in it is allowed, above all on a busy machine.
         self._patience = max(tool.timeout, 60.0)
@@ -88,7 +91,10 @@ class ToolRunner:
         result = value if isinstance(value, Result) else Result(value)
         if not isinstance(result.text, str):
             raise TypeError(f"it returned {type(result.text).__name__}, not text")
-        return result
+        if not result.images:
+            return result
+        shown = result.images if self.passes_images else ()
+        return replace(result, images=tuple(await asyncio.to_thread(list, map(as_image, shown))))
 
     async def _in_time(self, work: Awaitable[T], seconds: float) -> T:
         try:

@@ -9,6 +9,7 @@ from functools import cache
 
 from verl_agentic.episode import Message, Segment, Turn
 from verl_agentic.rollout.chat import Chat
+from verl_agentic.rollout.images import checked
 from verl_agentic.rollout.reasoning import PastCall, opens_reasoning
 from verl_agentic.rollout.special_tokens import any_of
 from verl_agentic.rollout.tool_manager import Toolbox
@@ -35,6 +36,8 @@ class Transcript:
     past_call: PastCall | None = None
     ids: list[int] = field(default_factory=list)
     """The current row."""
+    images: tuple[str, ...] = ()
+    """Those that its tokens stand for."""
     complete: bool = False
     """Whether the last action has reached an end token or a stop string."""
     _prompt_length: int = 0
@@ -72,7 +75,7 @@ class Transcript:
     def begin(self, turn: Turn) -> None:
         self.complete = False
         if turn.prompt is not None:
-            self.ids = list(turn.prompt.ids)
+            self.ids, self.images = list(turn.prompt.ids), tuple(turn.prompt.images)
             self._prompt_length = len(self.ids)
             self._in_reasoning = self._opens_reasoning(turn.prompt)
 
@@ -100,20 +103,21 @@ class Transcript:
         closed = self.chat.closes(turn)
         if isinstance(reply, str) and not closed:
             # A last token such as `><` has already written the start of the observation.
-            ids = self.chat.encode(reply.removeprefix(self._overshoot))
+            observation = Segment("observation", self.chat.encode(reply.removeprefix(self._overshoot)))
         else:
             # Once the model has closed its message, text can only come as a new one.
-            reply = [{"role": "user", "content": reply.strip()}] if isinstance(reply, str) else reply
-            ids = self.chat.encode_rendered(self.chat.render_reply(reply, turn), continues=True)
+            reply = [{"role": "user", "content": reply.strip()}] if isinstance(reply, str) else checked(reply)
+            observation = self.chat.segment("observation", self.chat.render_reply(reply, turn), reply)
         turn.reply = reply
-        if len(ids) >= self.room:
+        if len(observation.ids) >= self.room:
             return False
-        turn.observation = Segment("observation", ids)
-        self._add_observation(turn.observation, reply)
+        turn.observation = observation
+        self._add_observation(observation, reply)
         return True
 
     def _add_observation(self, observation: Segment, reply: str | list[Message] | None) -> None:
         self.ids += observation.ids
+        self.images += tuple(observation.images)
         # Only the template can open a reasoning block, never a tool's text.
         self._in_reasoning = isinstance(reply, list) and self._opens_reasoning(observation)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import random
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from verl_agentic.episode import Episode, Message, Segment, Task, Turn
+from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Plugin
 from verl_agentic.rollout.faults import generator_failures
 from verl_agentic.rollout.guarded_environment import GuardedEnvironment
@@ -101,7 +103,13 @@ class Tree:
         Any strategy can grow it. A `hidden` hint is left out of the prompt that the episodes are trained after.
         """
         guides = [*self._guides, Hint(text=text, hidden=hidden)] if text else self._guides
-        return Tree(self._shared, guides, {**self._labels, **(labels or {})})
+        return Tree(self._shared, guides, {**self._labels, **(labels or {})}).played_by(self.agent)
+
+    def played_by(self, agent: Agent) -> Tree:
+        """The same tree, but this agent plays the episodes that it starts."""
+        other = copy.copy(self)
+        other.agent = agent
+        return other
 
     async def finish(self, episodes: Iterable[LiveEpisode]) -> list[LiveEpisode]:
         """Plays these episodes to their ends, all at once, and scores them."""
@@ -135,6 +143,8 @@ class Tree:
 
     async def logprobs(self, context_ids: Sequence[int], continuation_ids: Sequence[int]) -> list[float]:
         """The policy's log-probability of each token of the continuation. Declare `Need.SCORING` to use it."""
+        if (vision := self._shared.chat.vision) and vision.image_id in context_ids:
+            raise TrainingError("`Tree.logprobs` cannot score a context with images, as token ids don't tell which")
         with self._shared.scope.working(), generator_failures():
             return await self._shared.generator.score(context_ids, continuation_ids, str(self.seed))
 

@@ -1,10 +1,10 @@
-"""The episode file: JSON Lines, a tree a line, in which each shared segment stands once."""
+"""The episode file: JSON Lines, a tree a line, in which each shared segment and each image stands once."""
 
 import array
 import base64
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from verl_agentic.episode import Call, Episode, Group, Parent, Result, Segment, 
 from verl_agentic.redaction import redact
 from verl_agentic.runs.files import check_version, reading, write_atomically
 
-VERSION = 1
+VERSION = 2
 """The records have the fields of the classes in `episode.py`, so a change to those is a change of this format."""
 
 
@@ -65,6 +65,10 @@ def encode_group(group: Group, tables: bool = True) -> dict[str, Any]:
     segments: dict[int, tuple[int, Segment]] = {}  # By identity, in the order that they are first seen.
     contexts: list[Any] = []
     offers: list[Any] = []
+    images: dict[str, int] = {}
+
+    def numbered(holder: Any) -> Any:
+        return _with_images(holder, lambda image: images.setdefault(image, len(images)))
 
     def number(segment: Segment | None) -> int | None:
         return None if segment is None else segments.setdefault(id(segment), (len(segments), segment))[0]
@@ -77,6 +81,8 @@ def encode_group(group: Group, tables: bool = True) -> dict[str, Any]:
             "offered_tools": _place(turn.offered_tools, offers),
             "action": [number(segment) for segment in turn.action],
             "observation": number(turn.observation),
+            "reply": numbered(turn.reply),
+            "results": [numbered(plain(result)) if result.images else result for result in turn.results],
         }
 
     def encode_episode(episode: Episode) -> dict[str, Any]:
@@ -86,10 +92,21 @@ def encode_group(group: Group, tables: bool = True) -> dict[str, Any]:
         encoded_tables = _encode_arrays(episode.tables) if tables else {}
         return plain(episode) | {"turns": turns, "labels": labels, "tables": encoded_tables}
 
-    # The episodes go first, as encoding them fills the three tables.
+    # The episodes go first, as encoding them fills the tables.
     encoded = {"episodes": list(map(encode_episode, group.episodes)), "failed": list(map(encode_episode, group.failed))}
-    encoded["segments"] = [_encode_segment(segment) for _, segment in segments.values()]
-    return {"version": VERSION} | plain(group) | encoded | {"contexts": contexts, "offers": offers}
+    encoded["segments"] = [numbered(_encode_segment(segment)) for _, segment in segments.values()]
+    encoded["contexts"] = list(map(numbered, contexts))
+    task = plain(group.task) | {"prompt": numbered(group.task.prompt)}
+    return {"version": VERSION} | plain(group) | encoded | {"task": task, "offers": offers, "images": list(images)}
+
+
+def _with_images(holder: Any, convert: Callable[[Any], Any]) -> Any:
+    """A record, or a list of them, with each of its `images` converted."""
+    if isinstance(holder, list):
+        return [_with_images(each, convert) for each in holder]
+    if isinstance(holder, dict) and holder.get("images"):
+        return holder | {"images": list(map(convert, holder["images"]))}
+    return holder
 
 
 def _place(value: Any, distinct: list[Any]) -> int | None:
@@ -124,20 +141,25 @@ def _decode_arrays(encoded: Mapping[str, str]) -> dict[str, np.ndarray]:
 def decode_group(record: Mapping[str, Any], where: str) -> Group:
     """A field that the record lacks gets its default, so most fields can be added without a migration."""
     check_version(record, VERSION, where)
-    segments = list(map(_decode_segment, record["segments"]))
+
+    def shown(holder: Any) -> Any:  # Version 1 has no table of images, and holds their addresses in place.
+        return _with_images(holder, record["images"].__getitem__) if record.get("images") else holder
+
+    segments, contexts = list(map(_decode_segment, shown(record["segments"]))), shown(record["contexts"])
 
     def decode_turn(data: dict[str, Any]) -> Turn:
         decoded: dict[str, Any] = {
             "prompt": _item(segments, data["prompt"]),
             "trained_prompt": _item(segments, data["trained_prompt"]),
-            "context": _item(record["contexts"], data["context"]),
+            "context": _item(contexts, data["context"]),
+            "reply": shown(data["reply"]),
             "offered_tools": _item(record["offers"], data["offered_tools"]),
             "action": [segments[number] for number in data["action"]],
             "predicted_positions": tuple(data["predicted_positions"]),
             "observation": _item(segments, data["observation"]),
             "reward": _number(data["reward"]),
             "calls": [Call(**call) for call in data["calls"]],
-            "results": [Result(**result) for result in data["results"]],
+            "results": [Result(**own | {"images": tuple(own.get("images", ()))}) for own in shown(data["results"])],
         }
         return Turn(**data | decoded)
 
@@ -154,7 +176,8 @@ def decode_group(record: Mapping[str, Any], where: str) -> Group:
         return Episode(**data | decoded)
 
     episodes, failed = (list(map(decode_episode, record[key])) for key in ("episodes", "failed"))
-    return Group(Task(**record["task"]), episodes, record["generated_tokens"], failed)
+    task = Task(**record["task"] | {"prompt": shown(record["task"]["prompt"])})
+    return Group(task, episodes, record["generated_tokens"], failed)
 
 
 def _item(table: list[Any], index: int | None) -> Any:

@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from verl_agentic.data import read_tasks, write_tasks
-from verl_agentic.data.prompts import as_messages, refuse_media
+from verl_agentic.data.images import refuse_media
+from verl_agentic.data.prompts import as_messages
 from verl_agentic.data.row import RowError, as_json
 from verl_agentic.data.tools import row_tools
 from verl_agentic.episode import Task

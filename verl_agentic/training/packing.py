@@ -85,7 +85,7 @@ class _Walk:
 
     def __init__(self, rows: Sequence[np.ndarray]) -> None:
         # Big-endian bytes sort as the ids do, and compare much faster than lists.
-        self.order = sorted(range(len(rows)), key=lambda index: np.asarray(rows[index], dtype=">u4").tobytes())
+        self.order = sorted(range(len(rows)), key=lambda index: np.asarray(rows[index], dtype=">u8").tobytes())
         walked = [rows[index] for index in self.order]
         self.shared = [_common_length(*pair) for pair in pairwise([np.empty(0), *walked])]
         added = (len(row) - shared for row, shared in zip(walked, self.shared, strict=True))

@@ -28,6 +28,7 @@ class Row:
     """Which of the episode's action tokens it holds."""
     observed: np.ndarray
     """The observation tokens that are trained: those of `Turn.predicted_positions`."""
+    images: tuple[str, ...] = ()
 
     @property
     def rollout_logprobs(self) -> np.ndarray:
@@ -71,8 +72,6 @@ def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
         if count := int(actions.sum()):
             prompt = turns[0].prompt if as_sampled else turns[0].trained_prompt or turns[0].prompt
             assert prompt is not None
-            if prompt.images or any(segment.images for _, segment in pieces):
-                raise TrainingError(f"episode {episode.id} holds images, and only text can be trained")
             open_to_loss = (np.arange(position, position + len(actions)) >= episode.train_from) & episode.trained
             observed = _predicted(turns, len(actions)) & open_to_loss
             end = int(np.flatnonzero(actions | observed)[-1]) + 1
@@ -84,7 +83,9 @@ def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
             trained = actions & open_to_loss[:end]
             turn = np.repeat([index for index, _ in pieces], lengths)[:end]
             span = slice(sampled, sampled + count)
-            yield Row(episode, ids, len(prompt.ids), actions, trained, turn, logprobs, span, observed[:end])
+            within = (segment for (_, segment), stop in zip(pieces, accumulate(lengths), strict=True) if stop <= end)
+            images = tuple(image for segment in (prompt, *within) for image in segment.images)
+            yield Row(episode, ids, len(prompt.ids), actions, trained, turn, logprobs, span, observed[:end], images)
         position, sampled, turn_index = position + sum(lengths), sampled + count, turn_index + len(turns)
 
 
@@ -96,7 +97,7 @@ def _predicted(turns: Sequence[Turn], tokens: int) -> np.ndarray:
     predicted = np.zeros(tokens, dtype=bool)
     if any(len(turn.predicted_positions) for turn in turns):
         for turn, end in zip(turns, accumulate(turn.tokens for turn in turns), strict=True):
-            if turn.observation is not None:
+            if turn.observation is not None and not turn.observation.images:  # Pixels are never predicted.
                 predicted[end - len(turn.observation.ids) : end][list(turn.predicted_positions)] = True
     return predicted
 

@@ -121,6 +121,13 @@ class Images:
         return zip(self.urls, np.split(places, ends[1:]), strict=False)
 
 
+def keys_of(rows: Sequence[np.ndarray], images: Sequence[Images | None]) -> tuple[list[np.ndarray], list[str]]:
+    """Each row's `Images.keys`, and the distinct images in the order of their numbers."""
+    urls = list(dict.fromkeys(url for own in images if own for url in own.urls))
+    numbers = {url: number for number, url in enumerate(urls, 1)}
+    return [own.keys(ids, numbers.__getitem__) if own else ids for ids, own in zip(rows, images, strict=True)], urls
+
+
 @lru_cache(16)
 def _inputs(vision: Vision, image: str) -> dict[str, Tensor]:
     inputs = _image_processor(vision)([open_image(image)], return_tensors="pt")

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import NonTensorData, NonTensorStack, TensorDict
 from torch import Tensor
 from verl.protocol import DataProtoFuture
 from verl.utils import tensordict_utils as tu
 from verl.utils.metric import reduce_metrics
 
+from verl_agentic.errors import TrainingError
 from verl_agentic.training.loss import spread_table
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.packing import split_evenly
 from verl_agentic.training.rows import Row
+from verl_agentic.vision.tokens import CANNOT_SEE, Images, Vision, keys_of
 
 LOSS_PREFIX = "agentic/"
 """The prefix of the fields that only our loss reads."""
@@ -41,8 +43,9 @@ class RankBatch(DataProtoFuture):
         per_token: Mapping[str, Sequence[np.ndarray]],
         per_row: Mapping[str, np.ndarray],
         settings: Mapping[str, Any],
+        images: Sequence[tuple[str, ...]] = (),
     ) -> None:
-        self._ids, self._prompt_lengths = ids, prompt_lengths
+        self._ids, self._prompt_lengths, self._images = ids, prompt_lengths, images
         self._per_token, self._per_row, self._settings = per_token, per_row, settings
 
     def chunk(self, chunks: int) -> list["RankBatch"]:
@@ -62,18 +65,23 @@ class RankBatch(DataProtoFuture):
         for name, values in self._per_token.items():
             fields[name] = _nested(values, np.int64 if name in _VERLS_MASKS else None)
         data = tu.get_tensordict(fields | {name: torch.tensor(values) for name, values in self._per_row.items()})
+        if self._images:
+            data["images"] = NonTensorStack(*map(NonTensorData, self._images))
         for name, value in self._settings.items():
             tu.assign_non_tensor_data(data, name, value)
         return data
 
     def __reduce__(self) -> tuple[Any, ...]:
         per_token = {name: _joined(values) for name, values in self._per_token.items()}
-        return _unpack, (_joined(self._ids, np.int32), self._prompt_lengths, per_token, self._per_row, self._settings)
+        rest = self._per_row, self._settings, self._images
+        return _unpack, (_joined(self._ids, np.int32), self._prompt_lengths, per_token, *rest)
 
     def _share(self, rows: slice) -> "RankBatch":
         per_token = {name: values[rows] for name, values in self._per_token.items()}
         per_row = {name: values[rows] for name, values in self._per_row.items()}
-        return RankBatch(self._ids[rows], self._prompt_lengths[rows], per_token, per_row, self._settings)
+        return RankBatch(
+            self._ids[rows], self._prompt_lengths[rows], per_token, per_row, self._settings, self._images[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,8 @@ class EngineCalls:
     """Each rank's number of rows must be a multiple of this, as when micro-batches are counted in rows."""
     pack_trees: bool
     temperature: float
+    vision: Callable[[], Vision | None] = lambda: None
+    """It is asked only for rows with images."""
 
     def infer(self, method: Callable[..., Any], rows: Sequence[Row], **settings: Any) -> dict[str, list[np.ndarray]]:
         """Each output of a forward pass, over each row's response."""
@@ -133,12 +143,18 @@ class EngineCalls:
     def _slots(self, rows: Sequence[Row]) -> list[int | None]:
         """Row indices, rank after rank. verl gives each rank equally many, so None stands for a filler."""
         if self.pack_trees:
-            shares = split_evenly([row.ids for row in rows], self.ranks)
+            shares = split_evenly(keys_of([row.ids for row in rows], self._images(rows))[0], self.ranks)
         else:
             by_length = sorted(range(len(rows)), key=lambda index: -len(rows[index].ids))
             shares = [sorted(by_length[rank :: self.ranks]) for rank in range(self.ranks)]
         size = math.ceil(max(1, *map(len, shares)) / self.row_multiple) * self.row_multiple
         return [index for share in shares for index in [*share, *[None] * (size - len(share))]]
+
+    def _images(self, rows: Sequence[Row]) -> list[Images | None]:
+        vision = self.vision() if any(row.images for row in rows) else None
+        if not vision and (row := next((row for row in rows if row.images), None)):
+            raise TrainingError(f"episode {row.episode.id} holds images, but {CANNOT_SEE}")
+        return [Images(vision, row.images) if vision and row.images else None for row in rows]
 
     def _batch(
         self,
@@ -155,12 +171,14 @@ class EngineCalls:
             return [filler if index is None else np.asarray(values[index], filler.dtype) for index in slots]
 
         indices = [-1 if index is None else index for index in slots]  # A filler reads the zero that is appended below.
+        vision = next((own.vision for own in self._images(rows) if own), None)
         return RankBatch(
             placed([row.ids for row in rows], 2, np.int64),
             [1 if index is None else rows[index].prompt_length for index in slots],
             {name: placed(values, 1) for name, values in per_token.items()},
             {name: np.append(values, np.zeros(1, values.dtype))[indices] for name, values in per_row.items()},
-            {"temperature": self.temperature, "pack_trees": self.pack_trees, **settings},
+            {"temperature": self.temperature, "pack_trees": self.pack_trees, "vision": vision, **settings},
+            [() if index is None else rows[index].images for index in slots] if vision else (),
         )
 
 
@@ -189,6 +207,13 @@ def split_rows(tensor: Any) -> list[np.ndarray]:
     if not tensor.is_nested:
         return list(tensor.cpu().numpy())
     return np.split(tensor.values().cpu().numpy(), tensor.offsets()[1:-1].cpu().numpy())
+
+
+def read_images(data: TensorDict) -> list[Images | None]:
+    """Each row's."""
+    if not (vision := tu.get(data, "vision")):
+        return [None] * len(data)
+    return [Images(vision, tuple(urls)) if urls else None for urls in tu.get(data, "images")]
 
 
 def padded(nested: Tensor) -> Tensor:

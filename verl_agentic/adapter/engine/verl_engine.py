@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from verl_agentic.adapter.engine.batch import EngineCalls
 from verl_agentic.adapter.engine.loss import EngineLoss
 from verl_agentic.episode import Array, Episode, Group
 from verl_agentic.plugin.base import Need
-from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.recipe.recipe import Recipe, load_vision
 from verl_agentic.training.engine import Metrics, PerToken
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.rows import Row
@@ -40,6 +41,7 @@ class WorkerMethods:
     critic_ranks: int | None = None
     """The other models' data-parallel sizes, by default the policy's. verl cuts a batch by each model's own."""
     end_critic_updates: Method = lambda: None
+    shift_weights: Any = None
 
 
 class VerlEngine:
@@ -48,9 +50,10 @@ class VerlEngine:
     def __init__(self, recipe: Recipe, workers: WorkerMethods, kl_controller: Any = None) -> None:
         config, actor = recipe.config, recipe.config.actor_rollout_ref.actor
         self.temperature = float(config.actor_rollout_ref.rollout.temperature or 1.0)
-        self.pause_generator = workers.pause_generator
+        self.pause_generator, self.shift_weights = workers.pause_generator, workers.shift_weights
         self._workers, self._algorithm, self._kl_controller = workers, config.algorithm, kl_controller
-        self._calls = EngineCalls(workers.ranks, _row_multiple(config), recipe.pack_trees, self.temperature)
+        vision = cache(partial(load_vision, config))
+        self._calls = EngineCalls(workers.ranks, _row_multiple(config), recipe.pack_trees, self.temperature, vision)
         self._reference_calls = replace(self._calls, ranks=workers.reference_ranks or workers.ranks)
         self._critic_calls = replace(self._calls, ranks=workers.critic_ranks or workers.ranks)
         self._critic_is_updating = False

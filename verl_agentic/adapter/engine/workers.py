@@ -16,7 +16,9 @@ from verl.workers.config import TrainingWorkerConfig
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
 from verl_agentic.adapter.engine import VENDOR, vision
+from verl_agentic.adapter.engine.noise import NoisyWeights
 from verl_agentic.recipe.verl_keys import first_replica
+from verl_agentic.training.searcher import Noise
 
 
 class ModelWorker(TrainingWorker):
@@ -28,12 +30,12 @@ class ModelWorker(TrainingWorker):
             importlib.import_module("verl_agentic.adapter.packed.cuda")
         super().__init__(config)
         self._updating: ExitStack | None = None
+        self.noisy = NoisyWeights()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def reset(self) -> None:
         super().reset()
-        if self.model_config.hf_config.model_type in vision.MODEL_TYPES:
-            vision.skip_tower(self.engine.module)
+        self._towers = vision.TowerSchedule(self.engine.module, self.model_config.hf_config.model_type)
         if self.model_config.hf_config.model_type == "glm4v":
             self.flops_counter = None  # It looks for the language model's sizes at the top of the config.
 
@@ -86,8 +88,8 @@ class ModelWorker(TrainingWorker):
             ranks = config.get("ulysses_sequence_parallel_size") or config.get("context_parallel_size") or 1
             longest = math.ceil(int(data["input_ids"].offsets().diff().max()) / ranks)
             tu.assign_non_tensor(data, max_token_len_per_gpu=max(budget, longest))
-        if self.model_config.hf_config.model_type in vision.MODEL_TYPES:
-            vision.add_position_axes(data)
+        self._towers.vision = tu.get(data, "vision")
+        vision.add_inputs(data, self.model_config.hf_config.model_type)
         return data
 
 
@@ -99,6 +101,7 @@ class PolicyWorker(ActorRolloutRefWorker):
     def init_model(self) -> None:
         """verl finds a rank's vLLM server by a number, which it would start at 0 for every model."""
         super().init_model()
+        self._freeze_tower()
         if (first := first_replica(self.config.rollout)) and self.config.rollout.name == "vllm":
             old = self.rollout
             self.rollout = type(old)(old.config, old.model_config, old.device_mesh, first + old.replica_rank)
@@ -111,3 +114,13 @@ class PolicyWorker(ActorRolloutRefWorker):
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def restart(self, optimizer: DictConfig) -> None:
         self.actor.restart(optimizer)
+        self._freeze_tower()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def shift_weights(self, noise: Noise, keep: bool) -> None:
+        self.actor.noisy.shift(self.actor.engine.module, noise, keep)
+
+    def _freeze_tower(self) -> None:
+        """verl has the key, but no code for it."""
+        for tower in vision.towers(self.actor.engine.module) if self.config.actor.freeze_vision_tower else ():
+            tower.requires_grad_(False)

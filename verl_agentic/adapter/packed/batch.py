@@ -7,8 +7,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from verl_agentic.adapter.engine.batch import split_rows
+from verl_agentic.adapter.engine.batch import read_images, split_rows
 from verl_agentic.training.packing import pack
+from verl_agentic.vision.tokens import keys_of
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,11 @@ class RowToScore:
     """A row's tokens, and which of them need scores."""
 
     tokens: np.ndarray
+    """Its `Images.keys`."""
     predictors: np.ndarray
     """The positions whose next token is trained."""
+    positions: np.ndarray | None = None
+    """In time, height and width, for a model that has those."""
 
     @property
     def context(self) -> np.ndarray:
@@ -25,13 +29,16 @@ class RowToScore:
         return self.tokens[: self.predictors[-1] + 1 if len(self.predictors) else 0]
 
 
-def read_rows(data: TensorDict) -> list[RowToScore]:
-    rows = []
-    for tokens, mask in zip(split_rows(data["input_ids"]), split_rows(data["loss_mask"].bool()), strict=True):
+def read_rows(data: TensorDict) -> tuple[list[RowToScore], list[str]]:
+    """The rows, and the images that their keys number."""
+    rows, (keys, urls) = [], keys_of(split_rows(data["input_ids"]), read_images(data))
+    has_axes = data["position_ids"].dim() == 3
+    axes = [row[1:].cpu().numpy() for row in data["position_ids"].unbind()] if has_axes else [None] * len(keys)
+    for tokens, mask, positions in zip(keys, split_rows(data["loss_mask"].bool()), axes, strict=True):
         # verl's loss mask covers the response in RL and the whole row in supervised training.
         predictors = np.flatnonzero(mask) + len(tokens) - len(mask) - 1
-        rows.append(RowToScore(tokens, predictors[predictors >= 0]))
-    return rows
+        rows.append(RowToScore(tokens, predictors[predictors >= 0], positions))
+    return rows, urls
 
 
 class PackedBatch:
@@ -51,6 +58,10 @@ class PackedBatch:
 
         self.tokens = tensor(tree.tokens)
         self.positions = tensor(tree.positions)
+        if rows[0].positions is not None:
+            self.positions = self.positions.repeat(3, 1)
+            for path, row in zip(tree.paths, rows, strict=True):
+                self.positions[:, path] = tensor(np.asarray(row.positions)[:, : len(path)])
         self.subtree_ends = tensor(tree.subtree_ends)
         self.scored = tensor(scored if len(scored) else np.zeros(1))
         """The packed tokens that need logits."""

@@ -28,6 +28,7 @@ from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
 from verl_agentic.adapter.packed.fallback import fallback_reason
 from verl_agentic.adapter.packed.model import TreeAttention, packed_forward, unwrap
 from verl_agentic.training.packing import split_by_budget, split_evenly
+from verl_agentic.vision.tokens import Images
 
 LossFunction = Callable[..., tuple[torch.Tensor, dict[str, Any]]]
 
@@ -75,7 +76,7 @@ class PackingMixin(FSDPEngine):
 
     def _split(self, data: TensorDict) -> list[list[int]]:
         """The rows of each micro-batch. All ranks get equally many micro-batches, so some may be empty."""
-        contexts = [row.context for row in read_rows(data)]
+        contexts = [row.context for row in read_rows(data)[0]]
         parts = split_by_budget(contexts, data["max_token_len_per_gpu"])
         count = self._all_reduce(len(parts), dist.ReduceOp.MAX)
         return parts if count == len(parts) else split_evenly(contexts, count)
@@ -87,13 +88,15 @@ class PackingMixin(FSDPEngine):
 
     def _packed_step(self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool) -> dict[str, Any]:
         offsets = data["input_ids"].offsets()
-        batch = PackedBatch(read_rows(data), offsets.device)
+        rows, urls = read_rows(data)
+        batch = PackedBatch(rows, offsets.device)
+        images = Images(vision, tuple(urls)) if (vision := tu.get(data, "vision")) else None
         if has_candidates(data):
             observed = data[OBSERVED].values()[data["loss_mask"].values().bool()]
             batch.add_candidates(~observed.bool(), read_table(data, CANDIDATE_IDS).flatten(1))
         attend = self.tree_attention(batch.subtree_ends)
         temperature, with_entropy = tu.get(data, "temperature", 1.0), tu.get(data, "calculate_entropy", False)
-        with packed_forward(self.module, batch, attend, temperature, with_entropy):
+        with packed_forward(self.module, batch, attend, temperature, with_entropy, images):
             with torch.set_grad_enabled(not forward_only), ExitStack() as precision:
                 if self._autocast_dtype != torch.float32:
                     precision.enter_context(torch.autocast(get_device_name(), self._autocast_dtype))

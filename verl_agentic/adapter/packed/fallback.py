@@ -9,21 +9,26 @@ from verl.utils import tensordict_utils as tu
 from verl.utils.model import extract_multi_modal_inputs
 
 from verl_agentic.adapter.engine.batch import has_candidates
+from verl_agentic.vision.tower import language_model
 
 ARCHITECTURES = (
     "cohere",
     "gemma",
     "gemma3_text",
     "granite",
+    "idefics3",
     "llama",
     "mistral",
     "mixtral",
     "olmo2",
     "phi3",
     "qwen2",
+    "qwen2_5_vl",
     "qwen2_moe",
+    "qwen2_vl",
     "qwen3",
     "qwen3_moe",
+    "qwen3_vl",
     "smollm3",
 )
 """Tested against rows. Another may mix tokens outside attention, or change its logits, without its config saying so."""
@@ -46,24 +51,27 @@ def _in_request(data: TensorDict) -> str | None:
         return "distillation_use_topk is on"
     if isinstance(data.get("temperature", None), torch.Tensor):
         return "each row has its own temperature"
-    if extract_multi_modal_inputs(data.get("multi_modal_inputs", [])):
+    if not tu.get(data, "vision") and extract_multi_modal_inputs(data.get("multi_modal_inputs", [])):
         return "the rows have multimodal inputs"
     if not data["loss_mask"].is_nested:
         return "the loss mask is padded"
     positions, offsets = data["position_ids"].values(), data["input_ids"].offsets()
     counted = torch.arange(offsets[-1], device=offsets.device) - offsets[:-1].repeat_interleave(offsets.diff())
-    if not torch.equal(positions, counted):
+    if not torch.equal(torch.atleast_2d(positions)[0], counted):
         return "the rows' positions do not count up from 0"
     return None
 
 
 def _in_model(model: Any, longest_row: int) -> str | None:
-    config = model.config
+    config, decoder = model.config.get_text_config(), language_model(model)
     kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
     if others := kinds - {"full_attention", "sliding_attention"}:
         return f"the model has {min(others)} layers"
-    if config.model_type not in ARCHITECTURES:
-        return f"the architecture {config.model_type} is not one of {', '.join(ARCHITECTURES)}"
+    if model.config.model_type not in ARCHITECTURES:
+        return f"the architecture {model.config.model_type} is not one of {', '.join(ARCHITECTURES)}"
+    attention = (module for module in decoder.modules() if type(module).__name__.endswith("Attention"))
+    if any(type(module).forward.__module__.startswith("verl.") for module in attention):
+        return "verl has replaced the model's attention, for use_remove_padding"
     window = getattr(config, "sliding_window", None)
     if "sliding_attention" in kinds and window and window < longest_row:
         return f"rows are longer than the model's sliding window of {window} tokens"

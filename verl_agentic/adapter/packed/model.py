@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,8 +12,11 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
+from verl_agentic.adapter.engine.vision import blank_inputs
 from verl_agentic.adapter.packed.batch import PackedBatch
 from verl_agentic.adapter.packed.head import score_tokens
+from verl_agentic.vision import tower
+from verl_agentic.vision.tokens import KEY_STRIDE, Images
 
 TreeAttention = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
@@ -36,7 +40,12 @@ def unwrap(module: Any) -> Any:
 
 @contextmanager
 def packed_forward(
-    module: nn.Module, batch: PackedBatch, attend: TreeAttention, temperature: float, with_entropy: bool
+    module: nn.Module,
+    batch: PackedBatch,
+    attend: TreeAttention,
+    temperature: float,
+    with_entropy: bool,
+    images: Images | None = None,
 ) -> Iterator[None]:
     """While this is open, `module(tokens)` gives the scores of the batch's trained tokens, by verl's names for them.
 
@@ -44,32 +53,43 @@ def packed_forward(
     methods, as FSDP gathers a module's weights only while that module is being called.
     """
     model = unwrap(module)
-    head = getattr(model, "lm_head", None)
+    head, decoder = getattr(model, "lm_head", None), tower.language_model(model)
     recomputes = model.training and not model.is_gradient_checkpointing
 
     def forward(tokens: Tensor) -> dict[str, Tensor]:
+        features = _features(model, tokens, images) if images else None
         with saved_tensors_hooks(_save, lambda restore: restore()) if recomputes else nullcontext():
-            output = model.model(tokens[None], position_ids=batch.positions[None], use_cache=False, attend=attend)
-        hidden = output.last_hidden_state[0].index_select(0, batch.scored)
+            hidden = tower.last_hidden(model, tokens, batch.positions, features, attend=attend)
+        hidden = hidden.index_select(0, batch.scored)
         return {"values": model.score(hidden)[batch.sources, 0]} if head is None else head(hidden)
 
     def scores(hidden: Tensor) -> dict[str, Tensor]:
         scale = _logit_scale(model.config) / max(temperature, 1e-8)
         return score_tokens(hidden, model.lm_head.weight, batch.sources, batch.targets, scale, with_entropy)
 
-    forwards: dict[nn.Module, Callable[..., Any]] = dict(_recomputing_forwards(model)) if recomputes else {}
-    last_mlp = model.model.layers[-1].mlp
+    forwards: dict[nn.Module, Callable[..., Any]] = dict(_recomputing_forwards(decoder)) if recomputes else {}
+    last_mlp = decoder.layers[-1].mlp
     forwards[last_mlp] = partial(_only_at, batch.scored, forwards.get(last_mlp, last_mlp.forward))
     forwards[getattr(module, "module", module)] = forward
     if head is not None:
         forwards[head] = scores
 
     with ExitStack() as stack:
-        stack.callback(setattr, model.config, "_attn_implementation", model.config._attn_implementation)
-        model.config._attn_implementation = ATTENTION_NAME
+        stack.callback(setattr, decoder.config, "_attn_implementation", decoder.config._attn_implementation)
+        decoder.config._attn_implementation = ATTENTION_NAME
         for part, replacement in forwards.items():
             stack.enter_context(_forward_replaced(part, replacement))
         yield
+
+
+def _features(model: Any, keys: Tensor, images: Images) -> Tensor:
+    """A row for each image token among the keys, from one pass of the tower over the micro-batch's distinct images."""
+    vision = images.vision
+    inputs = vision.inputs(images.urls) if images.urls else blank_inputs(vision)
+    features = tower.encode(model, {name: value.to(keys.device) for name, value in inputs.items()})
+    starts = keys.new_tensor([0, *accumulate(map(vision.count, images.urls))])
+    keys = keys[keys >= KEY_STRIDE]
+    return features[starts[keys // KEY_STRIDE - 1] + keys % KEY_STRIDE]
 
 
 def _only_at(scored: Tensor, mlp: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
