@@ -65,7 +65,7 @@ class _Trainer(VerlModel):
                 logger.log(data=metrics, step=self.global_steps)
             while self.global_steps < self.total_training_steps and not trainer.val_only:
                 self.global_steps += 1
-                logger.log(data=self._train_step(run), step=self.global_steps)
+                logger.log(data=self._train_step(run), step=journal.start + self.global_steps)
         finally:
             journal.flush()
         logger.finish()
@@ -87,14 +87,14 @@ class _Trainer(VerlModel):
             write_found(run.recipe, run.states[OVERRIDES])
         journal.record(step, metrics)
         if self._is_due(self.config.trainer.save_freq):
-            self._trained_models.save(journal.folder.checkpoint(step))
+            self._trained_models.save(journal.folder.checkpoint(journal.start + step))
             kl_coefficient = self.kl_ctrl_in_reward.value if run.recipe.training.kl_in_reward else None
             journal.commit(Marker(step, run.states, kl_coefficient, run.queue.tasks if run.queue else []))
         return metrics
 
     def _held_out_metrics(self, run: Run) -> Metrics:
         groups, metrics = validate(run, self._recipe.val_tasks, self.global_steps)
-        self._journal.folder.add_episodes(groups, self.global_steps, validating=True)
+        self._journal.save_held_out(groups, self.global_steps)
         self._log_samples(groups)
         return {f"eval/{name}": value for name, value in metrics.items()}
 
@@ -152,6 +152,17 @@ class _Trainer(VerlModel):
                 self._save_checkpoint()
         if self._paused:
             self.on_step_end()
+
+    # A phase counts its steps from 1, and names its checkpoints by the run's.
+
+    def _save_checkpoint(self) -> None:
+        self.global_steps += self._journal.start
+        super()._save_checkpoint()
+        self.global_steps -= self._journal.start
+
+    def _load_checkpoint(self) -> None:
+        super()._load_checkpoint()
+        self.global_steps = max(0, self.global_steps - self._journal.start)
 
     # Our part in verl's `init`.
 

@@ -39,6 +39,7 @@ def evaluate(
     from verl_agentic.evaluation.rollouts import latest_checkpoint, local_policy, roll_out, served_policy
     from verl_agentic.recipe.inputs import recipe_inputs
     from verl_agentic.recipe.load import load_recipe
+    from verl_agentic.recipe.phases import recipe_of_checkpoint
     from verl_agentic.recipe.recipe import load_chat
     from verl_agentic.runs.episodes import write_groups
     from verl_agentic.training.fault_monitor import FaultMonitor
@@ -51,7 +52,9 @@ def evaluate(
     short = {"n": samples, "temperature": temperature}
     overrides = [*overrides, *(f"{SAMPLING}.{key}={value}" for key, value in short.items() if value is not None)]
     with stdout_to_stderr():
-        recipe = load_recipe(name, overrides)
+        whole = load_recipe(name, overrides)
+        checkpoint = None if base or endpoint else checkpoint or latest_checkpoint(whole)
+        recipe = recipe_of_checkpoint(whole, checkpoint)
         sampling = recipe.config.actor_rollout_ref.rollout.val_kwargs
         if sampling.n > 1 and sampling.temperature == 0:
             _warn(f"warning: {sampling.n} samples at temperature 0 are alike. Add --temperature 1")
@@ -60,12 +63,12 @@ def evaluate(
         if by:
             check_column(tasks, by)
         if out:
-            _check_episode_file(out, [*recipe_inputs(recipe), *filter(None, [checkpoint])])
+            _check_episode_file(out, [*recipe_inputs(whole), *filter(None, [checkpoint])])
         chat = load_chat(recipe.config)
         if endpoint:
             source: AbstractAsyncContextManager = served_policy(recipe, chat, endpoint, model, api_key_env, api)
         else:
-            source = nullcontext(local_policy(recipe, None if base else checkpoint or latest_checkpoint(recipe)))
+            source = nullcontext(local_policy(recipe, checkpoint))
         policy, groups = asyncio.run(roll_out(recipe, chat, source, tasks))
     if out:
         write_groups(out, groups, policy.context.step)
@@ -91,6 +94,7 @@ def export_model(
     """
     from verl_agentic.evaluation.rollouts import latest_checkpoint
     from verl_agentic.recipe.load import load_recipe
+    from verl_agentic.recipe.phases import recipe_of_checkpoint
     from verl_agentic.recipe.resume import refuse_contradictions
     from verl_agentic.recipe.translate import model_configs
 
@@ -102,6 +106,7 @@ def export_model(
     if not checkpoint.is_dir():
         raise InputError(f"--checkpoint: no such folder: {checkpoint}")
     refuse_contradictions(recipe, overrides, checkpoint, allow_changed_files)
+    recipe = recipe_of_checkpoint(recipe, checkpoint)
     from verl_agentic.adapter.checkpoint import export_model as write_model
 
     further = {each: config.actor_rollout_ref.model for each, config in model_configs(recipe).items()}
@@ -114,17 +119,23 @@ def export_sft(
     overrides: Annotated[list[str], argument("EPISODES", "Files of `eval --out` or run folders, and any key=value.")],
     out: Annotated[Path, option("FILE.parquet", "The file to write.")],
     min_reward: Annotated[float | None, option("X", "The least reward to keep. By default correct episodes.")] = None,
+    diverse: Annotated[int | None, option("N", "Keep only so many, chosen for their variety.")] = None,
+    embedder: Annotated[str | None, option("MODEL", "Embeds them for --diverse. By default all-MiniLM-L6-v2.")] = None,
 ) -> None:
     """Write good episodes for verl's SFT trainer.
 
     They are in the tokens and masks of the recipe's model. Of a run folder, the training episodes are read.
     """
+    from verl_agentic.evaluation.diversity import EMBEDDER
     from verl_agentic.evaluation.sft_export import SftExporter, read_episodes
     from verl_agentic.recipe.inputs import recipe_inputs, refuse_overwriting
     from verl_agentic.recipe.load import load_recipe
     from verl_agentic.recipe.merge import is_override
     from verl_agentic.recipe.recipe import load_chat
+    from verl_agentic.side_models.model import SideModel
 
+    if (diverse is None and embedder) or (diverse is not None and diverse < 1):
+        raise InputError("--diverse: name how many episodes to keep, at least 1")
     if out.suffix != ".parquet":
         raise InputError(f"--out: verl's SFT trainer reads .parquet files, not {out}")
     if not (paths := [Path(text) for text in overrides if not is_override(text)]):
@@ -134,6 +145,8 @@ def export_sft(
     groups = [group for path in paths for group in read_episodes(path)]
     exporter = SftExporter(load_chat(recipe.config), recipe.environments, min_reward)
     asyncio.run(exporter.add(groups))
+    if diverse:
+        asyncio.run(exporter.keep_diverse(diverse, SideModel(path=embedder or EMBEDDER)))
     left_out = ", ".join(f"{count} {flaw}" for flaw, count in exporter.left_out.most_common()) or "none"
     if not exporter.rows:
         raise InputError(f"no episode is left to export. Left out: {left_out}")

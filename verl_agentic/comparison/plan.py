@@ -4,8 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product, tee
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -17,9 +19,11 @@ from verl_agentic.recipe.limits import check_override
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.merge import is_override
 from verl_agentic.recipe.nested import literal
+from verl_agentic.recipe.phase_record import phase_record
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.resume import planned_steps
 from verl_agentic.runs.folder import held_out_digest
+from verl_agentic.supervised.demonstrations import plan_phases
 
 _WRITTEN = ("comparison.json", "table.md", "results.json", "curves.png")
 _OPTIONS = {"agentic.seed": "--seeds", "agentic.run_dir": "--out"}
@@ -96,10 +100,30 @@ class TrainingBudget:
 
     @property
     def episodes(self) -> int:
-        return self.steps * self.tasks_per_step * self.group_size
+        return self.episodes_by(self.steps)
+
+    def episodes_by(self, step: int) -> int:
+        return step * self.tasks_per_step * self.group_size
 
     def __str__(self) -> str:
         return f"{self.steps} steps x {self.tasks_per_step} tasks x {self.group_size} episodes = {self.episodes}"
+
+
+@dataclass(frozen=True)
+class PhasedBudget(TrainingBudget):
+    """Only sampled episodes count, so a supervised phase is free."""
+
+    phases: Sequence[Mapping[str, Any]]
+    """As `run.json` records them."""
+
+    def episodes_by(self, step: int) -> int:
+        return sum(
+            phase["sampled"] * min(max(step - phase["start"], 0), phase["steps"]) // phase["steps"]
+            for phase in self.phases
+        )
+
+    def __str__(self) -> str:
+        return " + ".join(f"{phase['sampled']} in {phase['name']}" for phase in self.phases) + f" = {self.episodes}"
 
 
 def check_budgets(budgets: Mapping[str, TrainingBudget], advice: str) -> None:
@@ -121,11 +145,13 @@ class PlannedRun:
     seed: int
     recipe: Recipe
 
-    @property
+    @cached_property
     def budget(self) -> TrainingBudget:
         config = self.recipe.config
-        steps = config.trainer.total_training_steps
-        return TrainingBudget(steps, config.data.train_batch_size, config.actor_rollout_ref.rollout.n)
+        sizes = config.data.train_batch_size, config.actor_rollout_ref.rollout.n
+        if record := phase_record(self.recipe):
+            return PhasedBudget(record["total_steps"], *sizes, record["phases"])
+        return TrainingBudget(config.trainer.total_training_steps, *sizes)
 
     def is_finished(self) -> bool:
         """A run whose checkpoints were deleted, or never saved, is finished once it has every step's metrics."""
@@ -168,8 +194,9 @@ def _load(variant: Variant, seed: int, out: Path) -> PlannedRun:
         recipe = load_recipe(
             variant.recipe, [*variant.overrides, f"agentic.seed={seed}", f"agentic.run_dir='{folder}'"]
         )
+        plan_phases(recipe)
     except InputError as error:
         raise InputError(f"{variant.name}: {error}") from None
-    if not recipe.config.trainer.total_training_steps or recipe.config.trainer.val_only:
+    if not (recipe.config.trainer.total_training_steps or recipe.phases) or recipe.config.trainer.val_only:
         raise InputError(f"{variant.name}: a comparison needs a budget: set trainer.total_training_steps, not val_only")
     return PlannedRun(variant.name, seed, recipe)

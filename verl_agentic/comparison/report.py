@@ -125,7 +125,7 @@ def _draw_panel(axes: Axes, outcomes: Sequence[VariantOutcome], metric: str) -> 
 def _draw_curves(axes: Axes, outcomes: Sequence[VariantOutcome], curves: Sequence[dict[int, list[float]]]) -> None:
     by_step = len({outcome.budget.steps for outcome in outcomes}) == 1
     for index, (outcome, curve) in enumerate(zip(outcomes, curves, strict=True)):
-        places = [step * (1 if by_step else outcome.budget.episodes // outcome.budget.steps) for step in curve]
+        places = [step if by_step else outcome.budget.episodes_by(step) for step in curve]
         estimates, style = [estimate_over_runs(values) for values in curve.values()], _style(index)
         axes.plot(places, [each.mean for each in estimates], marker="o" if len(curve) < 9 else "", ms=4, **style)
         lows, highs = [each.low for each in estimates], [each.high for each in estimates]

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from verl_agentic.comparison.plan import TrainingBudget, check_budgets, check_held_out, check_out
+from verl_agentic.comparison.plan import PhasedBudget, TrainingBudget, check_budgets, check_held_out, check_out
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.inputs import run_inputs
 from verl_agentic.recipe.resume import fixed_keys, has_trained_all_steps
@@ -97,7 +97,9 @@ def _read(name: str, folder: RunFolder) -> _FinishedRun:
     keys = {key: value for key, value in fixed_keys(saved).items() if not key.endswith("seed")}
     manifest = folder.read_manifest()
     digests = manifest.get("env_digests", {}) | manifest.get("fingerprints", {})
-    return _FinishedRun(name, folder, seed, TrainingBudget(done, *sizes), (keys, folder.read_tasks_digest()), digests)
+    phases = manifest.get("phases")
+    budget = PhasedBudget(done, *sizes, phases) if phases else TrainingBudget(done, *sizes)
+    return _FinishedRun(name, folder, seed, budget, (keys, folder.read_tasks_digest(), phases), digests)
 
 
 def _held_out(folder: RunFolder) -> str | None:

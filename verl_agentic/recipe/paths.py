@@ -32,11 +32,11 @@ def locate_files(draft: Draft, keys: Nested) -> None:
     """Makes the paths of tasks, plugin files, further models and the run folder absolute."""
     for key, facts in ACCEPTED.items():
         if facts.is_path and (paths := draft[key]) is not None and not str(paths).startswith("pkg://"):
-            draft[key] = _locate(draft, key, paths.removeprefix("file://") if isinstance(paths, str) else paths)
+            draft[key] = locate(draft, key, paths.removeprefix("file://") if isinstance(paths, str) else paths)
     for name, environment in keys["environments"].items():
         for split in {"train_files", "val_files"} & environment.keys():
-            environment[split] = _locate(draft, f"agentic.environments.{name}.{split}", environment[split])
-    keys["plugins"] = _locate(draft, "agentic.plugins", keys["plugins"])
+            environment[split] = locate(draft, f"agentic.environments.{name}.{split}", environment[split])
+    keys["plugins"] = locate(draft, "agentic.plugins", keys["plugins"])
     for name, model in keys["models"].items():
         for each in filter(model.get, ("path", "frozen")):
             model[each] = _locate_side_model(draft, f"agentic.models.{name}.{each}", model[each])
@@ -57,7 +57,7 @@ def locate_parameters(draft: Draft, keys: Nested, registry: Registry) -> None:
         elif _has_type(field, SideModel, TrainedModel):
             choice[name] = _locate_side_model(draft, key, choice[name])
         elif _has_type(field, PathType("file"), PathType("dir")) and isinstance(choice[name], str | list):
-            choice[name] = _locate(draft, key, choice[name])
+            choice[name] = locate(draft, key, choice[name])
         elif _has_type(field, Path) or _PATH_NAME.fullmatch(name):
             choice[name] = _found_or_kept(draft, key, choice[name])
 
@@ -142,10 +142,10 @@ def _locate_side_model(draft: Draft, key: str, value: Any) -> Any:
     return value
 
 
-def _locate(draft: Draft, key: str, paths: Any) -> Any:
+def locate(draft: Draft, key: str, paths: Any) -> Any:
     """One absolute path, or a list of them. Raises InputError if one is missing."""
     if isinstance(paths, list):
-        return [_locate(draft, key, path) for path in paths]
+        return [locate(draft, key, path) for path in paths]
     if not isinstance(paths, str) or not paths:
         raise draft.error(key, f"expected a path, got {paths!r}")
     if found := _find(draft, key, paths):

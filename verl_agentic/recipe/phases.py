@@ -17,7 +17,7 @@ from verl_agentic.recipe.compose import Draft, compose_phase
 from verl_agentic.recipe.files import BUNDLED, RecipeFiles
 from verl_agentic.recipe.named_model import trained
 from verl_agentic.recipe.nested import Nested, all_leaves, is_under, literal, map_text
-from verl_agentic.recipe.paths import _locate as locate
+from verl_agentic.recipe.paths import locate
 from verl_agentic.recipe.phase_keys import SECTIONS, PhaseKeys
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.verl_keys import ACTOR, MODEL, ROLLOUT, plugin_keys

@@ -40,7 +40,7 @@ def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start
     """A trainer that is ready to `train`."""
     checkpoint = recipe.checkpoint_to_resume()
     config = config_for_verl(recipe, checkpoint)
-    journal = Journal(recipe.folder, checkpoint, recipe.config.trainer.max_actor_ckpt_to_keep, report)
+    journal = Journal(recipe.folder, checkpoint, recipe.config.trainer.max_actor_ckpt_to_keep, report, recipe.phase)
     # Two things load at a time, as a laptop may have two cores: first the rollout workers and this process's verl.
     lengths = workers.measure_prompts([*recipe.train_tasks, *recipe.val_tasks])
     report("status", "Loading verl")
