@@ -26,6 +26,7 @@ USUAL_NAMES: dict[Role, list[list[str]]] = {
         ["question", "problem", "query"],
         ["instruction", "input"],
         ["conversations", "conversation"],
+        ["problem_statement"],
     ],
     "answer": [
         [GROUND_TRUTH],

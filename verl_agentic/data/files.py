@@ -22,9 +22,9 @@ _SHARD_NUMBER = re.compile(r"\d+-of-\d+(-[0-9a-f]+)?|(?<![^-_.])\d{5}(?=[-_.])|^
 
 
 def task_files(path: Path) -> list[Path]:
-    """The file itself, the matches of a pattern, or the shards of a dataset folder."""
+    """The file itself, the matches of a pattern, the shards of a dataset folder, or each Harbor task's `task.toml`."""
     if path.is_dir():
-        return _shards(path)
+        return _harbor_tasks(path) or _shards(path)
     if path.exists() or path.is_symlink():
         return [path]
     if matches := [Path(match) for match in sorted(glob.glob(str(path)))]:  # noqa: PTH207 (it may be absolute)
@@ -43,6 +43,18 @@ def suffix(path: Path) -> str:
 
 def _is_data(path: Path) -> bool:
     return suffix(path) in _SUFFIXES and not _NOT_DATA.fullmatch(path.name)
+
+
+def _harbor_tasks(folder: Path, depth: int = 3) -> list[Path]:
+    """A task that has lost its `task.toml` is listed too, so that it is missed."""
+    if (folder / "task.toml").is_file() or all(
+        (folder / name).is_file() for name in ("instruction.md", "tests/test.sh")
+    ):
+        return [folder / "task.toml"]
+    inner = sorted(
+        each for each in folder.iterdir() if depth and each.is_dir() and not each.name.startswith((".", "__"))
+    )
+    return [file for each in inner for file in _harbor_tasks(each, depth - 1)]
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -22,6 +22,7 @@ from verl_agentic.data.columns import (
 )
 from verl_agentic.data.csv_rows import csv_rows
 from verl_agentic.data.files import suffix, task_files, text_blocks
+from verl_agentic.data.harbor import harbor_rows
 from verl_agentic.data.images import ImageReader, image_columns, place_images, refuse_media
 from verl_agentic.data.json_rows import json_rows
 from verl_agentic.data.layouts import alpaca_prompt, earlier_messages, with_bfcl_answers
@@ -88,6 +89,8 @@ def _file_rows(path: Path, columns: Columns) -> Iterator[Row]:
 
 def _rows(path: Path, columns: Columns) -> Iterator[Row]:
     kind = suffix(path)
+    if path.name == "task.toml":
+        return harbor_rows(path)
     if kind in (".parquet", ".pq", ".arrow", ".feather"):
         from verl_agentic.data.arrow import arrow_rows
 
@@ -140,7 +143,8 @@ def _choose(rows: Sequence[Row], columns: Columns, role: Role) -> list[str]:
 
 def _ids(rows: Sequence[Row], columns: Columns) -> tuple[str | None, list[str]]:
     """The id column and its values, or the rows' numbers."""
-    for name in _choose(rows, columns, "id") if columns.id else names(columns, "id"):
+    swe_bench = ["instance_id"] if find(rows[0].values, "FAIL_TO_PASS") else []
+    for name in _choose(rows, columns, "id") if columns.id else [*names(columns, "id"), *swe_bench]:
         try:
             return name, _unique_ids(rows, name)
         except InputError:

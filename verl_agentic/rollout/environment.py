@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 from verl_agentic.episode import Call, Episode, Message, Result, Task, Turn
 from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Plugin
-from verl_agentic.rollout.tool import ToolSpec
+from verl_agentic.rollout.tool import ToolSession, ToolSpec
 
 CallHandler = Callable[[Call], Awaitable[Result]]
 
@@ -75,6 +75,10 @@ class Environment:
     async def call(self, call: Call) -> Result:
         """Runs one call whose result the model is not shown, for a verifier or an agent."""
         return await self.inner.call(call)
+
+    async def session(self, tool: str) -> ToolSession:
+        """The episode's session of the recipe's tool with this name, for a verifier that knows that tool's state."""
+        return await self.inner.session(tool)
 
     def fork(self, episode: Episode) -> Self:
         """The environment of another episode, in the state that follows that episode's turns so far.

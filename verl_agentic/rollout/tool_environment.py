@@ -91,6 +91,13 @@ class ToolEnvironment(Environment):
                     return (await self._run([call]))[0]
         return (await self._run([call]))[0]
 
+    async def session(self, tool: str) -> ToolSession:
+        for runner in self.toolbox.runners.values():
+            if runner.tool.name == tool:
+                async with self._locks.setdefault(runner, asyncio.Lock()):
+                    return await self._session(runner)
+        raise TrainingError(f"the recipe has no tool '{tool}'")
+
     def fork(self, episode: Episode) -> Self:
         past = [past for past in self._past if past.turn < len(episode.turns)]
         return replace(self, episode=episode, _past=past, _open={}, _locks={})
