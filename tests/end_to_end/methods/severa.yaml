@@ -1,0 +1,1 @@
+with: ["agentic.guards.0.path={here}/guarding.py"]
