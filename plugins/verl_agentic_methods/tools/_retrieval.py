@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,30 +39,36 @@ class CorpusIndex:
     """BM25 over a corpus, in memory."""
 
     def __init__(self, corpus: Path) -> None:
-        import bm25s
-
         self._documents = list(_read_corpus(corpus))
-        words = [_words(f"{document.title} {document.text}") for document in self._documents]
-        if not any(words):
-            raise InputError(f"{corpus} has no document")
-        self._bm25 = bm25s.BM25()
-        self._bm25.index(words, show_progress=False)
+        self._index = Bm25((f"{document.title} {document.text}" for document in self._documents), corpus)
 
     async def find(self, query: str, count: int) -> list[Document]:
-        return await call_in_thread(self._rank, query, count)
+        return [self._documents[place] for place in await call_in_thread(self._index.rank, query, count)]
 
     async def close(self) -> None:
         pass
 
-    def _rank(self, query: str, count: int) -> list[Document]:
-        """The best of the documents that share a word with the query. Ties keep the corpus's order."""
+
+class Bm25:
+    """An index of texts, which come from the file `source`."""
+
+    def __init__(self, texts: Iterable[str], source: Path) -> None:
+        import bm25s
+
+        if not any(words := list(map(_words, texts))):
+            raise InputError(f"{source} has no document")
+        self._bm25 = bm25s.BM25()
+        self._bm25.index(words, show_progress=False)
+
+    def rank(self, query: str, count: int) -> list[int]:
+        """The places of the best texts that share a word with the query. Ties keep their order."""
         if not (words := _words(query)):
             return []
         scores = self._bm25.get_scores(words)
         found = np.flatnonzero(scores > 0)
         if len(found) > count:  # Sorting every match would be slow on a large corpus.
             found = found[scores[found] >= np.partition(scores[found], -count)[-count]]
-        return [self._documents[index] for index in found[np.argsort(-scores[found], kind="stable")[:count]]]
+        return found[np.argsort(-scores[found], kind="stable")[:count]].tolist()
 
 
 def _words(text: str) -> list[str]:
