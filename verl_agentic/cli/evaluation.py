@@ -33,7 +33,8 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy, pass@k, pass^k and cost.
 
-    By default the model is the run's latest checkpoint, or else the recipe's model.
+    By default the model is the run's latest checkpoint, or else the recipe's model. It gets any prompts that the run's
+    searcher found.
     """
     from verl_agentic.evaluation.report import as_record, check_column, describe, summarize
     from verl_agentic.evaluation.rollouts import latest_checkpoint, local_policy, roll_out, served_policy
@@ -43,6 +44,7 @@ def evaluate(
     from verl_agentic.recipe.recipe import load_chat
     from verl_agentic.runs.episodes import write_groups
     from verl_agentic.training.fault_monitor import FaultMonitor
+    from verl_agentic.training.search import describe_overrides
 
     if sum(map(bool, (base, checkpoint, endpoint))) > 1:
         raise InputError("give only one of --base, --checkpoint and --endpoint")
@@ -74,9 +76,11 @@ def evaluate(
         write_groups(out, groups, policy.context.step)
     summaries = list(summarize(groups, recipe.prices, by))
     if as_json:
-        print_data(json.dumps(as_record(summaries, policy.description, split, by)))
+        found = {"overrides": policy.overrides} if policy.overrides else {}
+        print_data(json.dumps(as_record(summaries, policy.description, split, by) | found))
     else:
-        print(printable(describe(summaries, policy.description, by)))
+        shown = f", with what the search found:{describe_overrides(policy.overrides)}" if policy.overrides else ""
+        print(printable(describe(summaries, policy.description + shown, by)))
     FaultMonitor(recipe.max_failure_rate, _warn).observe(groups)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, replace, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from verl_agentic.recipe.translate import model_configs
 from verl_agentic.rollout.barrier import LocalBarrier
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.generator import POLICY, Generator
+from verl_agentic.rollout.overrides import OVERRIDES, Overrides, overridden
 from verl_agentic.rollout.runner import RolloutRunner, without_long_prompts
 from verl_agentic.runs.marker import Marker, read_marker
 from verl_agentic.side_models.client import OpenAiClient, RefusalError
@@ -37,12 +38,21 @@ class Policy:
     generator: Generator
     context: Context = field(default_factory=Context)
 
+    @property
+    def overrides(self) -> Overrides:
+        """What a searcher has found, which takes the place of the recipe's values."""
+        return self.context.states.get(OVERRIDES, {})
+
 
 async def roll_out(
     recipe: Recipe, chat: Chat, source: AbstractAsyncContextManager[Policy], tasks: Sequence[Task]
 ) -> tuple[Policy, list[Group]]:
     """Opens the policy, and grows a scored group for each task."""
     async with source as policy, RolloutRunner(recipe, chat) as runner:
+        try:
+            overridden(recipe, policy.overrides)
+        except InputError as error:
+            raise InputError(f"what the checkpoint's search found doesn't fit this recipe: {error}") from None
         lengths = [await runner.prompt_length(task) for task in tasks]
         tasks = without_long_prompts(tasks, lengths, recipe.config.data.max_prompt_length, "prompts", logger.warning)
         barrier, console = LocalBarrier(len(tasks)), Console(stderr=True)
@@ -83,6 +93,9 @@ async def served_policy(
     async with aclosing(client):
         client.model = await _served_model(client)
         name, context = f"{client.model} at {client.url}", _context(recipe, None)
+        if recipe.searcher:  # Its prompts suit any model, unlike the run's weights and the rest of its state.
+            found = _context(recipe, latest_checkpoint(recipe)).states.get(OVERRIDES, {})
+            context = replace(context, states={OVERRIDES: found})
         tokens = TokenEndpoint(client, chat)
         if api == "tokens" or (api is None and await tokens.shares_tokenizer()):
             yield Policy(f"{name}, by token ids", joined(recipe.models, {POLICY: tokens}), context)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import yaml
+from omegaconf import OmegaConf
 
 from verl_agentic.episode import Task
 from verl_agentic.errors import InputError
@@ -56,5 +56,5 @@ def write_found(recipe: Recipe, overrides: Overrides) -> None:
         for section in sections:
             place = place.setdefault(section, {})
         place[name] = literal(value)  # A model wrote it, so `${...}` in it is only text.
-    text = yaml.safe_dump({"agentic": keys}, allow_unicode=True, width=120)
+    text = OmegaConf.to_yaml({"agentic": keys})
     write_atomically(recipe.folder.found, ["# The best settings that the search has found.\n", text])

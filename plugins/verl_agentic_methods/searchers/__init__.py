@@ -1,0 +1,1 @@
+"""Methods that improve an agent by trying other prompts, settings or weights."""
