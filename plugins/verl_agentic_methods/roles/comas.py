@@ -1,6 +1,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from random import Random
 from statistics import fmean
 
 import numpy as np
@@ -31,20 +32,29 @@ KL_UNDER_HINTS = (
     "Set it to 0, and use algorithm.use_kl_in_reward=true with algorithm.kl_ctrl.kl_coef, "
     "which is summed in the same way"
 )
+_INSTRUCTIONS = {
+    "solver": "Solve the task. If there is a discussion, improve on its solutions.",
+    "critic": "Find the faults in the last solution. Do not solve the task yourself.",
+    "scorer": "Judge the solution by the criticism: 3 if it is right and the criticism idle, 2 if the faults "
+    "found are small, 1 if a fault is fatal. End with <score>1</score>, <score>2</score> or <score>3</score>.",
+}
 
 
 class Discussion(Workflow):
     """Rounds in which a solver answers, critics look for faults, and a scorer judges each criticism.
 
-    The paper has a model for each agent. Here they share one, which is its one-agent ablation, and that gained nothing.
-    Solver and critic never see a score. SmolLM2-135M is too small to keep to the scorer's format, which `score_pattern`
-    and `instructions` change.
+    The paper draws each speaker from four models: write `agents: [policy, b, c, d]`, and give `agentic.models` b, c and
+    d. By default one model plays all, which is the paper's one-agent ablation, and that gained nothing. Solver and
+    critic never see a score. SmolLM2-135M is too small to keep to the scorer's format, which `score_pattern` and
+    `instructions` change.
     """
 
     name = "comas"
     paper = PAPER
     evidence = "abstract"
 
+    agents: tuple[str, ...] = ()
+    """Roles for `agentic.models`, of which one is drawn for each turn. By default: solver, critic and scorer."""
     rounds: PositiveInt = 8
     """How many solutions are written for a task. The last is the episode's answer."""
     num_evaluations: PositiveInt = 1
@@ -65,26 +75,29 @@ class Discussion(Workflow):
         return {SCORE}
 
     def roles(self) -> Mapping[str, str]:
-        return {
-            "solver": "Solve the task. If there is a discussion, improve on its solutions.",
-            "critic": "Find the faults in the last solution. Do not solve the task yourself.",
-            "scorer": "Judge the solution by the criticism: 3 if it is right and the criticism idle, 2 if the faults "
-            "found are small, 1 if a fault is fatal. End with <score>1</score>, <score>2</score> or <score>3</score>.",
-        }
+        return _INSTRUCTIONS
+
+    def role_names(self) -> set[str]:
+        return set(self.agents or self.roles())
 
     def turns_needed(self) -> int:
         return self.rounds * (1 + 2 * self.num_evaluations)
 
     async def play(self, team: Team) -> str | None:
         history: list[str] = []
+        rng = Random(f"{team.live.tree.seed} {team.live.episode.id}")
+
+        async def ask(role: str, *material: str) -> Turn:
+            return await team.ask(role, *material, round=number, speaker=rng.choice(self.agents or [role]))
+
         for number in range(self.rounds):
             recent = history[max(0, number - self.horizon) :]
-            solution = await team.ask("solver", *recent, round=number)
+            solution = await ask("solver", *recent)
             said = [f"Solution: {solution.speech.strip()}"]
             for _ in range(self.num_evaluations):
-                criticism = await team.ask("critic", *recent, said[0], round=number)
+                criticism = await ask("critic", *recent, said[0])
                 said.append(f"Criticism: {criticism.speech.strip()}")
-                scoring = await team.ask("scorer", said[0], said[-1], round=number)
+                scoring = await ask("scorer", said[0], said[-1])
                 if (found := self.score_pattern.findall(scoring.speech)) and found[-1] in ("1", "2", "3"):
                     scoring.signals[SCORE] = int(found[-1])
             history.append("\n\n".join(said))
@@ -131,7 +144,7 @@ def _reward_round(solution: Turn, exchanges: Sequence[Turn]) -> None:
 
 
 class Comas(Advantage):
-    """REINFORCE++: each turn's own reward, standardised over all the tokens of the step. There are no groups.
+    """REINFORCE++: each turn's own reward, standardised over the step's tokens, or over those of each of `agents`.
 
     `kl_coef` is refused beside hidden hints. Use `algorithm.use_kl_in_reward` there, whose penalty is also summed to
     each turn's end.
@@ -156,13 +169,16 @@ class Comas(Advantage):
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
         episodes = [episode for group in groups for episode in group.counted if episode.turns]
-        judged = [
-            episode.per_token([turn.signals.get(UNREWARDED, 0) for turn in episode.turns]) == 0 for episode in episodes
-        ]
-        returns = [self._returns(episode)[mask] for episode, mask in zip(episodes, judged, strict=True)]
-        values = iter(standardize(np.concatenate([[], *returns]), eps=self.eps))
-        for episode, mask in zip(episodes, judged, strict=True):
-            episode.advantages = np.array([next(values) if counts else 0.0 for counts in mask])
+        turns = [turn for episode in episodes for turn in episode.turns]
+        sizes = [turn.action_tokens for turn in turns]
+        returns, advantages = np.concatenate([[], *map(self._returns, episodes)]), np.zeros(sum(sizes))
+        judged = np.repeat([not turn.signals.get(UNREWARDED) for turn in turns], sizes)
+        agents = np.repeat(["" if turn.role in _INSTRUCTIONS else turn.role for turn in turns], sizes)
+        for own in (judged & (agents == agent) for agent in set(agents)):
+            advantages[own] = standardize(returns[own], eps=self.eps)
+        ends = np.cumsum([episode.action_tokens for episode in episodes])
+        for episode, end in zip(episodes, ends, strict=True):
+            episode.advantages = advantages[end - episode.action_tokens : end]
 
     def _returns(self, episode: Episode) -> Array:
         rewards = episode.rewards_by_token()

@@ -48,6 +48,9 @@ class AgentFlow(Agent):
     instruction: str = "You are a planner. Write the next sub-goal in one sentence, and name the tool for it."
     """Added to the planner's system message, before the list of tools."""
 
+    def role_names(self) -> set[str]:
+        return {"planner"}
+
     async def step(self, live: LiveEpisode) -> None:
         live.offer(())
         opening, turns = await live.opening(), live.episode.turns

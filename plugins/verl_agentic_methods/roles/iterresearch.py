@@ -28,7 +28,9 @@ class Researcher(Agent):
 
     async def step(self, live: LiveEpisode) -> None:
         context = add_to_message(await live.opening(), "system", self.instruction)
-        await live.generate(add_to_message(context, "user", _workspace(live.episode.turns)))
+        context = add_to_message(context, "user", _workspace(live.episode.turns))
+        images = [image for turn in live.episode.turns[-1:] for result in turn.results for image in result.images]
+        await live.generate([*context, {"role": "user", "content": "", "images": images}] if images else context)
         if not live.done and not await live.call_tools():
             live.end()
 

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from verl_agentic import Advantage, Array, Context, Episode, Group, Loss, LossBatch, Setup, Turn, standardize
 from verl_agentic_methods.roles.magrpo_rollouts import PAPER, JointMode, JointTree
+from verl_agentic_methods.roles.workflow import CRASHED
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,9 +66,11 @@ class Magrpo(Advantage):
             raise ValueError(f"it needs the strategy 'magrpo' with joint_mode '{self.joint_mode}', which gives rewards")
 
     def assign(self, groups: Sequence[Group], context: Context) -> None:
+        joints = (turns for group in groups for episode in group.counted for turns in _joint_actions(episode))
+        worst = min((sum(turn.reward for turn in turns) for turns in joints), default=0)
         for group in groups:
             root = _JointAction()
-            paths = {episode: _add_path(root, episode) for episode in group.counted}
+            paths = {episode: _add_path(root, episode, worst) for episode in group.counted}
             self._compare(root)
             for episode, path in paths.items():
                 episode.advantages = episode.per_token([value for joint in path for value in joint.advantages])
@@ -98,13 +101,13 @@ class Magrpo(Advantage):
         return centred * len(returns) / max(len(returns) - 1, 1) if self.advantage_mode == "rloo" else centred
 
 
-def _add_path(root: _JointAction, episode: Episode) -> list[_JointAction]:
-    """Adds the episode's joint actions to the tree, and returns them in order."""
+def _add_path(root: _JointAction, episode: Episode, worst: float) -> list[_JointAction]:
+    """Adds the episode's joint actions to the tree, and returns them in order. A verifier's crash gets `worst`."""
     path = [root]
     for turns in _joint_actions(episode):
         # Episodes that share a response hold the same segment objects. An empty response is the episode's own.
         responses = tuple(tuple(turn.action) or episode for turn in turns)
-        joint = _JointAction(responses, sum(turn.reward for turn in turns))
+        joint = _JointAction(responses, worst if CRASHED in turns[-1].signals else sum(turn.reward for turn in turns))
         path.append(path[-1].children.setdefault(responses, joint))
     return path[1:]
 

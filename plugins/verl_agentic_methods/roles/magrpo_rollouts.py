@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 
 from verl_agentic import Agent, InputError, LiveEpisode, Setup, Strategy, Tree, add_to_message
 from verl_agentic_methods._shared.checks import refuse_environments
+from verl_agentic_methods.roles.workflow import CRASHED, verifier_crashed
 
 PAPER = "arXiv 2508.04652"
 MAX_LEAVES = 4096
@@ -115,6 +116,7 @@ class JointTree(Strategy):
         for joint, reward in zip(joints, rewards, strict=True):
             if len(joint.episode.turns) > start:
                 joint.episode.turns[-1].reward = reward
+                joint.episode.turns[-1].signals |= {CRASHED: 1.0} if verifier_crashed(joint.episode) else {}
         scored = [reward for joint, reward in zip(joints, rewards, strict=True) if not joint.failed]
         if self.termination_threshold is not None and scored and fmean(scored) > self.termination_threshold:
             for joint in joints:

@@ -54,6 +54,9 @@ class PlannerAndWorkers(Agent):
     def gives(self) -> set[str]:
         return {VALID_CALLS}
 
+    def role_names(self) -> set[str]:
+        return {"planner", "worker"}
+
     def check(self, setup: Setup) -> None:
         refuse_environments(setup, "each worker starts with fresh tools")
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from verl_agentic import Advantage, Context, Episode, Group, Setup, Shaper, Turn, standardize
 from verl_agentic_methods.roles.unitymas_o_workflows import FORMAT, PAPER, PASS_RATE, SCORE, STOPS, UnityWorkflow
-from verl_agentic_methods.roles.workflow import ROUND, UNREWARDED
+from verl_agentic_methods.roles.workflow import CRASHED, ROUND, UNREWARDED
 
 Allocator = Literal["code", "search", "final"]
 
@@ -57,6 +57,14 @@ def _search_rewards(calls: Sequence[_RoleCall]) -> list[float | None]:
     return [reward(*call) for call in calls]
 
 
+def _lower_crashed(groups: Sequence[Group]) -> None:
+    """Where a wrong answer gets -1, the 0 of a verifier's exception would pay for crashing it."""
+    turns = [turn for group in groups for episode in group.counted for turn in episode.turns if SCORE in turn.signals]
+    worst = min((turn.signals[SCORE] for turn in turns), default=0)
+    for turn in (turn for turn in turns if CRASHED in turn.signals):
+        turn.signals[SCORE] = worst
+
+
 class CallRewards(Shaper):
     """Replaces the verifiers' reward by one for each call: its part in the result, less a cost if it is malformed.
 
@@ -86,6 +94,7 @@ class CallRewards(Shaper):
                 raise ValueError(f"`format_weight` names '{unknown[0]}', but the roles are: {', '.join(agent.roles())}")
 
     def shape(self, groups: Sequence[Group], context: Context) -> None:
+        _lower_crashed(groups)
         for group in groups:
             for outcome, calls in _traces(group):
                 for (turn, _), reward in zip(calls, self._task_rewards(outcome, calls), strict=True):

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 
-from verl_agentic import Agent, Call, InputError, LiveEpisode, Setup, StopReason, Turn, add_to_message
+from verl_agentic import Agent, Call, Episode, InputError, LiveEpisode, Setup, StopReason, Turn, add_to_message
 from verl_agentic_methods._shared.checks import refuse_environments
 
 __all__ = ["Team", "Workflow"]
@@ -15,6 +15,13 @@ CUT_OFF = "cut_off"
 """The signal that is 1 on a turn that ran out of tokens."""
 UNREWARDED = "unrewarded"
 """The signal that is 1 on a turn which its method could not reward. Its advantage is then 0."""
+CRASHED = "crashed"
+"""The signal that is 1 on a turn whose score stands for a verifier's exception. It counts as the step's worst."""
+
+
+def verifier_crashed(episode: Episode) -> bool:
+    """Whether its latest score is provisional: only a whole step shows how low a verifier's scores go."""
+    return any(source.startswith("reward ") for source in episode.labels.get("tracebacks", ()))
 
 
 class _EndedError(Exception):
@@ -29,8 +36,11 @@ class Team:
         self._instructions = instructions
         self._asked = 0
 
-    async def ask(self, role: str, *material: str, round: int = 0) -> Turn:
-        """A turn and row of this role, which sees the task, its own instruction and the paragraphs of `material`."""
+    async def ask(self, role: str, *material: str, round: int = 0, speaker: str | None = None) -> Turn:
+        """A turn and row of this role, which sees the task, its own instruction and the paragraphs of `material`.
+
+        A `speaker` becomes the turn's `role`, and so picks its model.
+        """
         if role not in self._instructions:
             roles = ", ".join(self._instructions)
             raise InputError(f"the {self.live.tree.agent} asks '{role}', but its roles are: {roles}")
@@ -43,7 +53,7 @@ class Team:
         self._stop_if_ended()
         context = add_to_message(await live.opening(), "system", self._instructions[role])
         context = add_to_message(context, "user", "\n\n".join(filter(None, material)))
-        turn = await live.generate(context, role, cut_off_ends=False)
+        turn = await live.generate(context, speaker or role, cut_off_ends=False)
         turn.signals |= {ROUND: round, CUT_OFF: float(live.turn_cut_off)}
         self._stop_if_ended()
         return turn
@@ -60,6 +70,8 @@ class Team:
             await self.live.score()
             self._stop_if_ended()
             turn.signals[signal] = self.live.episode.accuracy
+            if verifier_crashed(self.live.episode):
+                turn.signals[CRASHED] = 1.0
         return turn.signals[signal]
 
     async def call_tool(self, turn: Turn, call: Call) -> str:

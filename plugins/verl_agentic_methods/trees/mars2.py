@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from verl_agentic import (
     Advantage,
+    Agent,
     Context,
     Group,
     LiveEpisode,
@@ -72,10 +73,10 @@ def _warn_of_limits() -> None:
 class Mars2(Strategy):
     """Adds solutions one at a time, each a new one or a revision of an earlier one after feedback.
 
-    A reduced variant with one policy. A revision continues its parent, within the same limits on turns and tokens.
-    Search at test time is left out too. The details of the Thompson sampling are ours; it expects rewards from 0 to 1,
-    and clips others. A verifier can replace `feedback` with its own, such as test output, in
-    `episode.labels["feedback"]`.
+    The paper's models share the tree, and each is trained on its own solutions: write `agents: [policy, second]`, and
+    give `agentic.models` the second. A revision continues its parent, within the same limits on turns and tokens.
+    Search at test time is left out. The details of the Thompson sampling are ours; it expects rewards from 0 to 1, and
+    clips others. A verifier can replace `feedback` with its own, such as test output, in `episode.labels["feedback"]`.
 
     A solution that has no room left, or that did not end with an answer, gets a sibling instead of a revision, so raise
     the limits of a tight recipe such as `demo`. A shared prefix is trained once, in the parent. Nodes are generated one
@@ -86,6 +87,8 @@ class Mars2(Strategy):
     paper = PAPER
     evidence = "code"
 
+    agents: tuple[str, ...] = ()
+    """Roles for `agentic.models`. Thompson sampling picks one for each solution, by their rewards in this tree."""
     feedback: str = Field("That answer scored {reward}. Check it, and answer again.", min_length=1)
     """The message that asks for a revision. If a verifier sets an episode's label `feedback`, that is used instead."""
     max_depth: NonNegativeInt | None = None
@@ -94,12 +97,19 @@ class Mars2(Strategy):
     def needs(self) -> set[str]:
         return {Need.FORKS}
 
+    def role_names(self) -> set[str]:
+        return set(self.agents)
+
     def check(self, setup: Setup) -> None:
+        for agent in (plugin for plugin in setup.plugins if isinstance(plugin, Agent) and self.agents):
+            if agent.role_names():
+                raise ValueError(f"the {agent} has roles of its own, so `agents` would be ignored")
         if setup.max_turns < 2 and self.max_depth != 0:
             raise ValueError("a revision is a further turn, so agentic.max_turns must be at least 2")
 
     async def grow(self, tree: Tree, size: int) -> list[LiveEpisode]:
         root, episodes = Solution(), []
+        written: dict[str, list[Solution]] = {agent: [] for agent in self.agents}
         for _ in range(size):
             path = root.descend(tree.rng)
             if self.max_depth is not None:
@@ -108,9 +118,12 @@ class Mars2(Strategy):
             while not (live := self._child(path[-1], tree)):
                 path.pop()
                 _warn_of_limits()
+            if agent := max(written, key=lambda each: _sample_posterior(written[each], tree.rng), default=""):
+                live.episode.labels["role"] = agent
             episodes += await tree.finish([live])
             if not live.failed:
-                path[-1].children.append(Solution(live, live.episode.total_reward))
+                path[-1].children.append(solution := Solution(live, live.episode.total_reward))
+                written.get(agent, []).append(solution)
         return episodes
 
     def _child(self, solution: Solution, tree: Tree) -> LiveEpisode | None:
