@@ -84,12 +84,12 @@ def test_a_recipe_that_inherits_found_yaml_gets_the_models_text_as_it_is(keys, t
 
 @pytest.mark.slow
 def test_eval_uses_what_was_found_and_base_does_not(keys, tmp_path, tiny_model_path, capsys):
-    model = tmp_path / "model"
+    model, out = tmp_path / "model", tmp_path / "out.jsonl"
     model.mkdir()
     for file in Path(tiny_model_path).iterdir():
         (model / file.name).symlink_to(file)
     write_marker(model, Marker(3, {OVERRIDES: {"system_prompt": "Found."}}))
     for flags, expected in [(["--checkpoint", str(model)], True), (["--base"], False)]:
-        assert main(["eval", str(TOY), *keys(SEARCH), *flags, "--out", str(out := tmp_path / "out.jsonl")]) == 0
+        assert main(["eval", str(TOY), *keys(SEARCH), *flags, "--out", str(out)]) == 0
         first = next(read_groups(out)).episodes[0].turns[0].context[0]["content"]
         assert ("Found." in first) == ("Found." in capsys.readouterr().out) == expected

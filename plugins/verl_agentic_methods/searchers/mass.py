@@ -89,7 +89,7 @@ class Mass(PromptSearch):
 
     name = "mass"
     paper = "arXiv 2502.02533"
-    evidence = "paper"
+    evidence = "paper"  # type: ignore[assignment]
 
     rounds: NonNegativeInt = 10
     """Of prompt search, for the predictor, for each block and for the chosen team."""
@@ -115,7 +115,7 @@ class Mass(PromptSearch):
         alone, lone_score = self._improve(replay, split, {}, [f"{ROLE}predictor"], self.rounds)
         prompts, influences = {}, []
         for block, (sizes, roles) in BLOCKS.items():
-            smallest = {**alone, f"agent.{block}": sizes[0]}
+            smallest: Overrides = {**alone, f"agent.{block}": sizes[0]}
             if roles:
                 smallest, score = self._improve(replay, split, smallest, [ROLE + role for role in roles], self.rounds)
             else:

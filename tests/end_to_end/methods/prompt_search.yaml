@@ -1,0 +1,4 @@
+with:
+  - agentic.searcher.reflector={model}
+  - agentic.searcher.max_tokens=8
+  - agentic.searcher.selection_size=2

@@ -1,0 +1,3 @@
+with:
+  - agentic.searcher.reflector={model}
+  - agentic.searcher.max_tokens=8
