@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from benchmarks.arena.families.advised import Advised
 from benchmarks.arena.families.desk import Desk
 from benchmarks.arena.families.dreams import Dreams
 from benchmarks.arena.families.quiz import Quiz
@@ -134,6 +135,14 @@ FAMILIES: dict[str, Family] = {
         max_turns=5,
         steps=8,
         budget=2000,
+    ),
+    "advised": Advised(
+        about="As `corridor`, but the policy only gives tips, to a scripted actor that knows half the signs.",
+        layouts=("???",),
+        mistake="end",
+        max_turns=3,
+        steps=10,
+        budget=800,
     ),
     "team": Quiz(
         about="One-word answers, for roles that answer together, review each other or pass a question on.",

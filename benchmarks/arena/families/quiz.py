@@ -100,7 +100,7 @@ class Quiz(Family):
     # Side models.
 
     def scripts(self) -> Mapping[str, Script]:
-        return {"expert": _expert, "novice": _novice, "judge": _prefer}
+        return {"expert": _expert, "novice": _novice, "judge": _prefer, "proposer": _propose, "grader": _grade}
 
 
 def _right(kind: int) -> str:
@@ -143,3 +143,11 @@ def _novice(request: str, rng: Random) -> str:
 def _prefer(request: str, rng: Random) -> str:
     first, second = (_right(_kind(request)) in attempt for attempt in request.split("Attempt B"))
     return rng.choice("AB") if first == second or rng.random() < ERROR_RATE else "A" if first else "B"
+
+
+def _propose(request: str, rng: Random) -> str:
+    return "\n".join(f'{{"task": "No. {rng.randrange(1000)}: [kind{rng.randrange(KINDS)}]"}}' for _ in range(25))
+
+
+def _grade(request: str, rng: Random) -> str:
+    return "Yes" if (_right(_kind(request)) in request) != (rng.random() < ERROR_RATE) else "No"

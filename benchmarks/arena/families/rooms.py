@@ -108,7 +108,14 @@ class Rooms(Family):
     # Side models.
 
     def scripts(self) -> Mapping[str, Script]:
-        return {"planner": self._plan, "coach": self._tip, "editor": self._instruction, "designer": self._harness}
+        return {
+            "planner": self._plan,
+            "coach": self._tip,
+            "editor": self._instruction,
+            "abstractor": self._abstract,
+            "marker": self._mark,
+            "designer": self._harness,
+        }
 
     def favourite(self, seen: Seen, teacher: str) -> str | None:
         sign = seen.facts.sign
@@ -137,6 +144,19 @@ class Rooms(Family):
 
     def _harness(self, request: str, rng: Random) -> str:
         return json.dumps({"system_prompt": self._instruction(request, rng)})
+
+    def _abstract(self, request: str, rng: Random) -> str:
+        """Tips for the doors that led on in an attempt. It knows no other door."""
+        steps = re.findall(r"\[room(\d+)\]\[sign(\d+)\][^\[]*\[door(\d+)\][^\[]*(?=\[room(\d+)|\[out)", request)
+        doors = {sign: int(door) for room, sign, door, after in steps if not after or int(after) > int(room)}
+        return "".join(f"[tip{sign}:{self._fallible(door, rng)}]" for sign, door in doors.items())
+
+    def _mark(self, request: str, rng: Random) -> str:
+        """Whether each step took the right door, with mistakes either way."""
+        steps = re.findall(r"\[sign(\d+)\][^\[]*<go>\[door(\d+)", request)
+        marks = ((self.door(int(sign)) == int(door)) != (rng.random() < ERROR_RATE) for sign, door in steps)
+        labels = ("right" if is_right else "failing" for is_right in marks)
+        return "\n".join(f'{{"step": {step}, "label": "{label}"}}' for step, label in enumerate(labels, 1))
 
     def _fallible(self, door: int, rng: Random) -> int:
         return (door + rng.randrange(1, self.doors)) % self.doors if rng.random() < ERROR_RATE else door

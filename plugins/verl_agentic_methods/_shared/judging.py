@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
-from verl_agentic import Episode, PromptTooLongError, Task
+from verl_agentic import Episode, PromptTooLongError, Task, Turn
 from verl_agentic_methods._shared.tasks import accepted_answers, column, question_of
 from verl_agentic_methods._shared.text import as_text, shortened
 
@@ -70,6 +70,12 @@ def transcript_of(episode: Episode) -> str:
         parts += [f"Assistant: {turn.speech.strip()}", *(f"Tool: {result.text}" for result in turn.results)]
         parts += [f"User: {message['content']}" for message in said if message["role"] == "user"]
     return "\n".join("\n  ".join(part.splitlines()) for part in parts)
+
+
+def observation_of(turn: Turn) -> str:
+    """What answered the turn: its results, or else the environment's reply."""
+    reply = [turn.reply] if isinstance(turn.reply, str) else [message["content"] for message in turn.reply or ()]
+    return "\n".join([result.text for result in turn.results] or reply)
 
 
 def placeholders(template: str) -> set[str]:

@@ -16,10 +16,10 @@ class Bleu(Verifier):
 
     async def verify(self, episode: Episode, task: Task) -> float:
         pairs = [pair for reference in accepted_answers(task) for pair in word_pairs(episode.answer or "", reference)]
-        return max((_bleu(candidate, reference) for candidate, reference in pairs), default=0.0)
+        return max((bleu(candidate, reference) for candidate, reference in pairs), default=0.0)
 
 
-def _bleu(candidate: Sequence[str], reference: Sequence[str]) -> float:
+def bleu(candidate: Sequence[str], reference: Sequence[str]) -> float:
     if not candidate:
         return 0.0
     orders = range(1, min(MAX_ORDER, len(candidate)) + 1)

@@ -1,13 +1,14 @@
 from functools import partial
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, StringConstraints, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator
 
 from verl_agentic import Episode, Task, Verifier
 from verl_agentic_methods._shared.judging import (
     ask_within_context,
     fill,
     is_blank,
+    observation_of,
     placeholders,
     quoted,
     says_nothing,
@@ -26,7 +27,7 @@ class Judge(Verifier):
 
     The grade is read from the model's probabilities, or from its final text if it reasons or its server gives none.
     If it gives no grade, the episode is left out. The episode's text is shown as a quotation. An empty episode gets
-    the lowest score unasked, and so does one without an answer if the prompt shows the answer.
+    the lowest score unasked, as does one without an answer if the prompt shows the answer and no observation.
     """
 
     name = "judge"
@@ -34,7 +35,9 @@ class Judge(Verifier):
     model: ChatModel
     """The model that grades."""
     prompt: str = PROMPT
-    """May hold {question}, {reference}, {answer}, {transcript} and task columns by name. The grades follow it."""
+    """May hold {question}, {reference}, {answer}, {transcript}, {observations} and task columns. The grades follow."""
+    last_observations: PositiveInt = 3
+    """How many of the latest {observations} are shown."""
     grades: dict[Annotated[str, StringConstraints(min_length=1)], float] = Field({"Yes": 1.0, "No": 0.0}, min_length=2)
     """Each reply that the judge may give, with its score. In YAML, quote "Yes", "No" and numbers."""
     soft: bool = False
@@ -47,7 +50,7 @@ class Judge(Verifier):
     @field_validator("prompt")
     @classmethod
     def _shows_the_episode(cls, prompt: str) -> str:
-        if not placeholders(prompt) & {"answer", "transcript"}:
+        if not placeholders(prompt) & {"answer", "transcript", "observations"}:
             raise ValueError("it must hold {answer} or {transcript}, or the judge would not see the episode")
         return prompt
 
@@ -55,7 +58,8 @@ class Judge(Verifier):
         return True
 
     async def verify(self, episode: Episode, task: Task) -> float:
-        if says_nothing(episode) or (is_blank(episode.answer) and "answer" in placeholders(self.prompt)):
+        shown = placeholders(self.prompt)
+        if says_nothing(episode) or (is_blank(episode.answer) and "answer" in shown and "observations" not in shown):
             return min(self.grades.values())
         chances = await ask_within_context(partial(self._chances, episode, task), self.max_chars)
         if self.soft:
@@ -64,6 +68,8 @@ class Judge(Verifier):
 
     async def _chances(self, episode: Episode, task: Task, shown_chars: int) -> list[float]:
         texts = {"answer": episode.answer or "", "transcript": transcript_of(episode)}
+        observations = list(filter(None, map(observation_of, episode.turns)))
+        texts["observations"] = "\n\n".join(observations[-self.last_observations :])
         quotes = {name: quoted(text, shown_chars) for name, text in texts.items()}
         *others, last = self.grades
         request = f"{fill(self.prompt, task, quotes, self.max_chars)} Reply with {', '.join(others)} or {last}."
