@@ -27,9 +27,12 @@ DIVERGENCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class MenuEngine:
-    def __init__(self, recipe: Recipe, reader: Reader, lr: float) -> None:
+    def __init__(self, recipe: Recipe, reader: Reader, lr: float, after: "MenuEngine | None" = None) -> None:
+        """As in a real run, a phase takes only the weights of the engine that it comes `after`."""
         self.policy, self._critic, self._reader = Weights(lr), Weights(CRITIC_LR), reader
+        self.policy.values = self._reference = after.policy.values if after else self.policy.values
         self.generator = MenuGenerator(reader, self.policy.values, reader.family.lag, reader.family.glitches)
+        self.generator.sampled = after.generator.sampled if after else 0
         self._config, self._objective = recipe.config, Objective(recipe.loss, recipe.training)
         self._corrects = recipe.training.corrects_for_generator
         self._needs_entropy = Need.ENTROPY in recipe.needs() or recipe.training.entropy_coef
@@ -47,7 +50,7 @@ class MenuEngine:
         return self._scored(rows, self.policy.values)
 
     def reference_logprobs(self, rows: Sequence[Row]) -> PerToken:
-        return self._scored(rows, np.zeros(CAPACITY))[0]
+        return self._scored(rows, self._reference)[0]
 
     def values(self, rows: Sequence[Row]) -> PerToken:
         return _by_row(self._critic.values[self._value_features(rows)].sum(-1), rows)

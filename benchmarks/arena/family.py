@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
-from verl_agentic import Episode, Task
+from verl_agentic import Episode, Message, Task
 
 SYSTEM, USER, ASSISTANT, END = "<|system|>", "<|user|>", "<|assistant|>", "<|im_end|>"
 
@@ -80,6 +80,10 @@ class Family(ABC):
     def solved(self, episode: Episode, task: Task) -> bool:
         """The truth, whatever the recipe rewards."""
         return episode.answer == task.answer
+
+    def conversation(self, task: Task) -> list[Message]:
+        """An expert's whole episode on the task, for a supervised phase, if the family has one."""
+        return []
 
     def scripts(self) -> Mapping[str, Script]:
         """The side models that a claim may name, as `scripted/NAME`."""

@@ -18,8 +18,11 @@ from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.files import read_layer
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.supervised.demonstrations import plan_phases
 
 HERE = Path(__file__).parent
+DEMONSTRATIONS = 4
+"""How many are in `scripted/demonstrations.jsonl`, if the family has any. All seeds get the same."""
 
 
 def fair_sides(entrant: Entrant) -> tuple[Side, Side]:
@@ -42,9 +45,10 @@ def _updates(recipe: Recipe) -> int:
     return recipe.training.policy.mini_batches * recipe.training.policy.epochs
 
 
-def fresh_recipe(side: Side, seed: int) -> Recipe:
-    """With plugins of its own."""
+def fresh_recipe(side: Side, seed: int, phase: int = -1) -> Recipe:
+    """With plugins of its own. Of a recipe with phases, it is one of those."""
     loaded, registry = prepare(side)
+    loaded = (loaded.phase_recipes or [loaded])[phase]
     derived = {name: value for name, value in loaded if name not in loaded.key_fields()}
     return Recipe.from_keys(loaded.source | {"seed": 2 * seed + side.stream}, registry).model_copy(update=derived)
 
@@ -69,9 +73,10 @@ def prepare(side: Side) -> tuple[Recipe, Registry]:
     files = [str(HERE / "plugins.py"), *(str(side.method.parent / file) for file in own_files)]
     arguments = [f"method={side.method}", f"agentic.plugins={json.dumps(files)}", *overrides]
     recipe = load_recipe(str(folder / "recipe.yaml"), ["backend=cpu", *arguments, *FAMILIES[side.tasks].overrides])
-    sampling = recipe.rollout.training
-    if (sampling.temperature, sampling.top_p) != (1, 1) or sampling.top_k > 0:
-        raise InputError(f"{side.method}: the arena's policy samples at temperature 1, without top-p or top-k")
+    for phase in plan_phases(recipe, reader_of(FAMILIES[side.tasks]).chat).phase_recipes or [recipe]:
+        sampling = phase.rollout.training
+        if (sampling.temperature, sampling.top_p) != (1, 1) or sampling.top_k > 0:
+            raise InputError(f"{side.method}: the arena's policy samples at temperature 1, without top-p or top-k")
     return recipe, Registry(files)
 
 
@@ -86,6 +91,8 @@ def _folder(name: str) -> TemporaryDirectory[str]:
     tasks = draw_tasks(name, "train", family.training_tasks, seed=0)
     rows = ({"prompt": task.prompt, "answer": task.answer, **task.extra} for task in tasks)
     (folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    shown = filter(None, map(family.conversation, draw_tasks(name, "demonstration", DEMONSTRATIONS, seed=0)))
+    (folder / "scripted" / "demonstrations.jsonl").write_text("\n".join(json.dumps({"messages": m}) for m in shown))
     recipe: dict[str, Any] = {
         "actor_rollout_ref": {
             "model": {"path": str(folder / "policy")},

@@ -10,11 +10,12 @@ from benchmarks.arena.families.search import ABSTAIN
 from benchmarks.arena.family import Family
 from benchmarks.arena.generator import MenuGenerator
 from benchmarks.arena.reader import reader_of
-from benchmarks.arena.recipes import draw_tasks, fresh_recipe
+from benchmarks.arena.recipes import draw_tasks, fresh_recipe, prepare
 from benchmarks.arena.side_models import replace_models
 from verl_agentic import Group, Task
 from verl_agentic.errors import TrainingError
 from verl_agentic.rollout.overrides import OVERRIDES
+from verl_agentic.training.demonstration import Demonstration
 from verl_agentic.training.run import LocalWorkers, Run
 from verl_agentic.training.step import roll_out, train_step, validate
 from verl_agentic.training.task_order import TaskOrder
@@ -30,7 +31,9 @@ def train_and_test(side: Side, lr: float, seed: int) -> Measures:
     family, recipe = FAMILIES[side.tasks], fresh_recipe(side, seed)
     reader = reader_of(family)
     replace_models(recipe.all_plugins(), reader, seed, lr)
-    engine, tasks = MenuEngine(recipe, reader, lr), draw_tasks(side.tasks, "train", family.training_tasks, seed)
+    tasks = draw_tasks(side.tasks, "train", family.training_tasks, seed)
+    engine = MenuEngine(recipe, reader, lr, after=_train_earlier_phases(side, tasks, lr, seed))
+    tasks = list(recipe.train_tasks) if recipe.phase and recipe.phase.supervised else tasks
     order = TaskOrder({"default": tasks}, {"default": 1}, seed, shuffle=True)
     with LocalWorkers(recipe, reader.chat) as workers:
         run, steps = Run(recipe, order, engine, engine.generator, workers, notify=_stop), 0
@@ -42,13 +45,32 @@ def train_and_test(side: Side, lr: float, seed: int) -> Measures:
         return _measure(family, roll_out(run, tests, run.context(steps, validating=True)))
 
 
+def _train_earlier_phases(side: Side, tasks: Sequence[Task], lr: float, seed: int) -> MenuEngine | None:
+    """All phases but the last take their own steps, and the last gets what they leave of the budget."""
+    family, engine = FAMILIES[side.tasks], None
+    reader = reader_of(family)
+    for index, keys in enumerate(prepare(side)[0].phases[:-1] if side.trains else ()):
+        recipe = fresh_recipe(side, seed, index)
+        replace_models(recipe.all_plugins(), reader, seed, lr)
+        engine = MenuEngine(recipe, reader, lr, after=engine)
+        order = TaskOrder({"default": recipe.train_tasks if keys.demonstrations else tasks}, {"default": 1}, seed, True)
+        with LocalWorkers(recipe, reader.chat) as workers:
+            run = Run(recipe, order, engine, engine.generator, workers, notify=_stop)
+            for step in range(1, recipe.training.total_steps + 1):
+                train_step(run, step)
+        if engine.generator.sampled >= family.budget:
+            raise TrainingError(f"the phase '{keys.name}' spends the whole budget. Give it fewer steps")
+    return engine
+
+
 def _spend_budget(run: Run, engine: MenuEngine, family: Family, held_out: Sequence[Task], test_freq: int) -> int:
     """Every sampled token counts, also those of probes, discarded episodes and validations that a method learns from.
 
     Of the step that crosses the budget, the weights keep only the share that was paid for, and nothing that a
     searcher adopted is kept.
     """
-    for step in range(1, MOST_STEPS * family.steps):
+    is_supervised = any(isinstance(task, Demonstration) for task in run.tasks.tasks[:1])
+    for step in range(1, run.recipe.training.total_steps + 1 if is_supervised else MOST_STEPS * family.steps):
         weights, spent = engine.policy.values, engine.generator.sampled
         if test_freq > 0 and (step - 1) % test_freq == 0:
             validate(run, held_out, step - 1)

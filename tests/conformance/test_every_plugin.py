@@ -101,6 +101,11 @@ def arguments_for(key, folder):
     match key.split("-"):
         case "strategy", "magrpo" | "hila" as name:
             return {"after": [build(f"agent-{name}")]}
+        case "strategy", "sirius":
+            return {"after": [build("agent-unitymas_o")]}
+        case "strategy", "stepagent":
+            steps = [("assistant", "call 0"), ("tool", "2"), ("assistant", "5")]
+            return {"tasks": [task_with("5", demonstration=[{"role": role, "content": text} for role, text in steps])]}
         case "agent", "tool_r1":
             return {"after": [build("tool-tool_r1"), build("tool-calculator")], "tasks": [task_with()]}
         case "tool", "tool_r1":

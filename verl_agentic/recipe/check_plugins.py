@@ -55,7 +55,8 @@ def check_plugins(draft: Draft, recipe: Recipe, tasks: Sequence[Task] = ()) -> N
         with checking(draft):
             has_files = bool(environment.train_files or environment.val_files)
             is_judged = not has_files and any(overrides(plugin, "verifiers_for") for plugin in recipe.all_plugins())
-            if not is_scored(environment) and not is_judged and not draft.is_blamed(*SCORING_KEYS):
+            needs_scores = (recipe.strategy.needs_scores or environment.val_files) and not is_judged
+            if needs_scores and not is_scored(environment) and not draft.is_blamed(*SCORING_KEYS):
                 raise InputError(
                     f"{section}.rewards: nothing scores the episodes. Name a verifier, such as exact_match"
                 )

@@ -73,5 +73,24 @@ class Hint(Guide):
         return message
 
 
+class LateHint(Hint):
+    """The guide behind `Tree.advise`. Its text is a note, so it can begin in the middle of an episode."""
+
+    name = "late_hint"
+
+    async def guide(self, messages: list[Message], episode: Episode, tree: Tree) -> list[Message]:
+        return messages
+
+    async def note(self, episode: Episode, tree: Tree) -> str:
+        return self.text
+
+    def hide(self, episode: Episode, prompts: PromptRenderer) -> None:
+        for turn in episode.turns if self.text else ():
+            prompt = turn.trained_prompt or turn.prompt
+            if prompt and (split := prompts.split(prompt)) and split[0].note.endswith(self.text):
+                note = split[0].note.removesuffix(self.text).removesuffix("\n\n")
+                turn.trained_prompt = prompts.prompt(replace(split[0], note=note), split[1])
+
+
 def _last_user_text(messages: Sequence[Message]) -> str:
     return next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")

@@ -6,6 +6,7 @@ import copy
 import random
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from verl_agentic.episode import Episode, Message, Segment, Task, Turn
@@ -13,7 +14,7 @@ from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Plugin
 from verl_agentic.rollout.faults import generator_failures
 from verl_agentic.rollout.guarded_environment import GuardedEnvironment
-from verl_agentic.rollout.guide import Guide, Hint
+from verl_agentic.rollout.guide import Guide, Hint, LateHint
 from verl_agentic.rollout.live import Agent, LiveEpisode, with_helpers
 from verl_agentic.rollout.prompts import PromptSource
 from verl_agentic.rollout.scope import together
@@ -105,6 +106,17 @@ class Tree:
         guides = [*self._guides, Hint(text=text, hidden=hidden)] if text else self._guides
         return Tree(self._shared, guides, {**self._labels, **(labels or {})}).played_by(self.agent)
 
+    def advise(self, live: LiveEpisode, text: str) -> LiveEpisode:
+        """Returns the episode, such as a fork, whose further turns see `text` as a note and are trained without it.
+
+        It replaces any advice that the episode had, so an empty text ends that.
+        """
+        guides = [guide for guide in live.tree._guides if not isinstance(guide, LateHint)]
+        live.tree = live._writer.tree = copy.copy(live.tree)
+        live.tree._guides = [*guides, LateHint(text=text, hidden=True)]
+        live._writer.start = replace(live._writer.start, guides=live.tree._guides)
+        return live
+
     def played_by(self, agent: Agent) -> Tree:
         """The same tree, but this agent plays the episodes that it starts."""
         other = copy.copy(self)
@@ -185,6 +197,8 @@ class Strategy(Plugin):
     """Decides how a task's tree grows. To wrap another strategy, declare a parameter of type `Strategy`."""
 
     kind: ClassVar[str] = "strategy"
+    needs_scores: ClassVar[bool] = True
+    """False for one that learns from demonstrations alone, so that only held-out tasks need a verifier."""
 
     @abstractmethod
     async def grow(self, tree: Tree, size: int) -> Sequence[LiveEpisode]:

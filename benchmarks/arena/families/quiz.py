@@ -100,7 +100,14 @@ class Quiz(Family):
     # Side models.
 
     def scripts(self) -> Mapping[str, Script]:
-        return {"expert": _expert, "novice": _novice, "judge": _prefer, "proposer": _propose, "grader": _grade}
+        return {
+            "expert": _expert,
+            "novice": _novice,
+            "judge": _prefer,
+            "proposer": _propose,
+            "grader": _grade,
+            "critic": lambda request, rng: WRONG,
+        }
 
 
 def _right(kind: int) -> str:

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, Literal, NamedTuple
 
 from benchmarks.arena.family import ASSISTANT, USER, Family, Option, Script, Seen
-from verl_agentic import Episode, Task
+from verl_agentic import Episode, Message, Task, add_to_message
 
 SIGNS = 8
 KNOWN, HALL = SIGNS, SIGNS + 1
@@ -60,8 +60,21 @@ class Rooms(Family):
         signs = [unused.pop() if room == "?" else KNOWN if room == "k" else HALL for room in layout]
         actions = [{"name": "go", "arguments": {"door": f"[door{self.door(sign)}]"}} for sign in signs]
         waypoints = [*(f"[room{room}]" for room in range(1, len(signs))), OUT]
-        columns = {"signs": signs, "reference_actions": actions, "waypoints": waypoints}
+        columns: dict[str, Any] = {"signs": signs, "reference_actions": actions, "waypoints": waypoints}
+        views = [*(f"[room{room}][sign{sign}]" for room, sign in enumerate(signs)), OUT]
+        columns["demonstration"] = [
+            message
+            for sign, view in zip(signs, views[1:], strict=True)
+            for message in (
+                {"role": "assistant", "content": f"<go>[door{self.door(sign)}]</go>"},
+                {"role": "tool", "content": view},
+            )
+        ]
         return "".join(f"[sign{sign}]" for sign in sorted(signs)), None, columns
+
+    def conversation(self, task: Task) -> list[Message]:
+        opening = add_to_message(task.prompt, "user", f"[room0][sign{task.extra['signs'][0]}]")
+        return [*opening, *task.extra["demonstration"]]
 
     def door(self, sign: int) -> int:
         return sign % self.doors
@@ -115,6 +128,8 @@ class Rooms(Family):
             "abstractor": self._abstract,
             "marker": self._mark,
             "designer": self._harness,
+            "rater": self._rating,
+            "reflector": self._reflection,
         }
 
     def favourite(self, seen: Seen, teacher: str) -> str | None:
@@ -157,6 +172,19 @@ class Rooms(Family):
         marks = ((self.door(int(sign)) == int(door)) != (rng.random() < ERROR_RATE) for sign, door in steps)
         labels = ("right" if is_right else "failing" for is_right in marks)
         return "\n".join(f'{{"step": {step}, "label": "{label}"}}' for step, label in enumerate(labels, 1))
+
+    def _rating(self, request: str, rng: Random) -> str:
+        """Whether the last door in the request fits the last sign."""
+        fits = _numbers("door", request)[-1] == self.door(_numbers("sign", request)[-1])
+        return "Yes" if fits != (rng.random() < ERROR_RATE) else "No"
+
+    def _reflection(self, request: str, rng: Random) -> str:
+        """The first step with a wrong door, and a tip for its sign."""
+        steps = re.findall(r"\[sign(\d+)\][^\[]*<go>\[door(\d+)", request.partition("other attempts")[0])
+        for number, (sign, door) in enumerate(((int(sign), int(door)) for sign, door in steps), 1):
+            if door != self.door(sign):
+                return f"Step: {number}\nPriority: 0.5\nAdvice: [tip{sign}:{self._fallible(self.door(sign), rng)}]"
+        return ""
 
     def _fallible(self, door: int, rng: Random) -> int:
         return (door + rng.randrange(1, self.doors)) % self.doors if rng.random() < ERROR_RATE else door
