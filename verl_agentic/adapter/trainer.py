@@ -10,10 +10,11 @@ from verl.utils.debug import marked_timer
 from verl.utils.tracking import Tracking, ValidationGenerationsLogger
 
 from verl_agentic.adapter.engine.verl_engine import VerlEngine
+from verl_agentic.adapter.further_models import AdapterModel, FurtherModel, SnapshotModel, taking_turns
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
-from verl_agentic.adapter.verl_model import FurtherModel, VerlModel
+from verl_agentic.adapter.verl_model import VerlModel
 from verl_agentic.episode import Group
-from verl_agentic.recipe.named_model import joined, model_of_role
+from verl_agentic.recipe.named_model import joined, model_of_role, trained
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.searcher import write_found
 from verl_agentic.rollout.generator import POLICY, Generator
@@ -45,8 +46,7 @@ class _Trainer(VerlModel):
         self._recipe, self._workers, self._journal, self._further = recipe, workers, journal, further
         self._trained_models = TrainedModels(recipe.all_plugins())
         super().__init__(recipe.config, generator)
-        for model in further.values():
-            model.current_step = lambda: (self.global_steps, self._is_due(self.config.trainer.save_freq))
+        self._snapshots = [model for model in further.values() if isinstance(model, SnapshotModel)]
 
     def train(self) -> None:
         trainer, journal, run = self.config.trainer, self._journal, self._build_run()
@@ -74,6 +74,8 @@ class _Trainer(VerlModel):
         """A step with what is due after it: validation, its records, and marking its checkpoint complete."""
         step, journal = self.global_steps, self._journal
         self.timing_raw: dict[str, float] = {}
+        for model in self._further.values():
+            model.begin_step(step, saves=self._is_due(self.config.trainer.save_freq))
         with marked_timer("step", self.timing_raw):
             self._start_profiling()
             groups, metrics = train_step(run, step)
@@ -131,10 +133,11 @@ class _Trainer(VerlModel):
         return run
 
     def _engine(self, policy: VerlEngine) -> Engine | Engines:
-        if not self._further:
+        if not (models := trained(self._recipe.models)):
             return policy
-        others = {name: VerlEngine(self._recipe, model.worker_methods()) for name, model in self._further.items()}
-        return Engines({POLICY: policy, **others}, model_of_role(self._recipe.models))
+        others = {name: VerlEngine(self._recipe, self._further[name].worker_methods()) for name in models}
+        using = taking_turns(self.actor_rollout_wg, {name for name, model in models.items() if model.shares_base})
+        return Engines({POLICY: policy, **others}, model_of_role(self._recipe.models), using)
 
     def _pause_generator(self) -> None:
         self._journal.flush()  # A plugin may have kept episodes of the last step, and now have them trained again.
@@ -150,6 +153,9 @@ class _Trainer(VerlModel):
         if self._is_due(self.config.trainer.save_freq):
             with marked_timer("save_checkpoint", self.timing_raw):
                 self._save_checkpoint()
+        for model in self._snapshots:
+            model.take(self.actor_rollout_wg, self.global_steps)
+            model.draw(self.global_steps)
         if self._paused:
             self.on_step_end()
 
@@ -174,7 +180,7 @@ class _Trainer(VerlModel):
         for model in sorted([self, *self._further.values()], key=lambda each: -each.config.trainer.n_gpus_per_node):
             optimizers = model.config.actor_rollout_ref.actor.optim, model.config.critic.optim
             optimizers[0].total_training_steps = optimizers[1].total_training_steps = self.total_training_steps
-            VerlModel.init(model)
+            model.join(self) if isinstance(model, AdapterModel) else VerlModel.init(model)
 
     def _init_dataloader(self) -> None:
         config, environments = self.config, self._recipe.environments

@@ -1,27 +1,23 @@
 """One trained model on verl's trainer, which supplies its workers, inference servers, weight sync and checkpoints."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import ray
 from omegaconf import DictConfig
 from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-from verl.trainer.ppo.v1.trainer_colocate_async import PPOTrainerColocateAsync
-from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from verl_agentic.adapter.engine.verl_engine import WorkerMethods
 from verl_agentic.adapter.engine.workers import ModelWorker, PolicyWorker
 from verl_agentic.adapter.server_generator import ServerGenerator
-from verl_agentic.recipe.named_model import FOLDER
 from verl_agentic.rollout.generator import Generator
-from verl_agentic.runs.marker import step_of
 from verl_agentic.training.searcher import Noise
 
 
 class VerlModel(PPOTrainer):
     """verl's trainer without its loop. verl's `init` sets it up."""
+
+    global_steps: int
 
     def __init__(self, config: DictConfig, generator: Generator | None) -> None:
         """Without a `generator`, it samples through verl's servers."""
@@ -83,58 +79,3 @@ class VerlModel(PPOTrainer):
         super()._init_resource_pool_mgr()
         for role in self.role_worker_mapping:
             self.role_worker_mapping[role] = ray.remote(ModelWorker if role == Role.Critic else PolicyWorker)
-
-
-class FurtherModel(VerlModel):
-    """A trained model of `agentic.models`. It has a pool of its own, and a folder in each of the run's checkpoints."""
-
-    current_step: Callable[[], tuple[int, bool]]
-    """The step that the run is in, and whether that is saved."""
-
-    def __init__(self, name: str, config: DictConfig, generator: Generator | None) -> None:
-        super().__init__(config, generator)
-        self._name, self.curr_step_profile = name, False
-
-    def _sync_generator(self) -> None:
-        (self.global_steps, saves), self.timing_raw = self.current_step(), dict[str, float]()
-        if saves:
-            self._save_checkpoint()
-        self.on_step_end()
-
-    def _save_checkpoint(self) -> None:
-        trainer = self.config.trainer
-        for part, workers in self._parts().items():
-            place = f"global_step_{self.global_steps}/{FOLDER}/{self._name}/{part}"
-            remote = trainer.default_hdfs_dir and f"{trainer.default_hdfs_dir}/{place}"
-            workers.save_checkpoint(f"{trainer.default_local_dir}/{place}", remote, self.global_steps)
-
-    def _load_checkpoint(self) -> None:
-        self.global_steps = 0
-        if checkpoint := self.config.trainer.resume_from_path:
-            self.global_steps = step_of(Path(checkpoint)) or 0
-            for part, workers in self._parts().items():
-                workers.load_checkpoint(local_path=f"{checkpoint}/{FOLDER}/{self._name}/{part}")
-
-    def _parts(self) -> dict:
-        return {"actor": self.actor_rollout_wg} | ({"critic": self.critic_wg} if self.use_critic else {})
-
-    def _init_dataloader(self) -> None:
-        """The policy's trainer picks the tasks."""
-
-    def _init_resource_pool_mgr(self) -> None:
-        """Ray wants another name for each pool."""
-        super()._init_resource_pool_mgr()
-        pools, name = self.resource_pool_manager, f"model_{self._name}_"
-        pools.resource_pool_spec = {name: pools.resource_pool_spec["global_pool"]}
-        pools.mapping = dict.fromkeys(pools.mapping, name)
-
-
-class _SyncModel(FurtherModel, PPOTrainerSync):
-    pass
-
-
-class _AsyncModel(FurtherModel, PPOTrainerColocateAsync):
-    pass
-
-
-FURTHER_MODELS: dict[str, type[FurtherModel]] = {"sync": _SyncModel, "colocate_async": _AsyncModel}

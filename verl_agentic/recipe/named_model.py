@@ -9,15 +9,30 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, Po
 
 from verl_agentic.errors import InputError
 from verl_agentic.plugin.choices import Section
-from verl_agentic.rollout.generator import POLICY, Generator, Generators
+from verl_agentic.rollout.generator import POLICY, EitherGenerator, Generator, Generators
 from verl_agentic.side_models.model import SideModel
 
 FOLDER = "models"
 """The folder of a checkpoint, or of an exported model, that has one for each trained model but the policy."""
 
 
+class Snapshots(Section):
+    """The policy's earlier weights. One snapshot is drawn for each step, and a task's episodes share their opponent."""
+
+    every: PositiveInt = 20
+    """The steps between two snapshots. The first has the first weights."""
+    keep: PositiveInt = 8
+    """How many of the latest are drawn from."""
+    current: float = Field(0.5, ge=0, le=1)
+    """The share of tasks in which the current policy plays instead. Those turns are not trained either."""
+
+    def pool(self, step: int) -> range:
+        """The steps of those that can be drawn after this one."""
+        return range(0, step + 1, self.every)[-self.keep :]
+
+
 class NamedModel(Section):
-    """It is trained unless it is `frozen`. What it leaves unset is as for the policy."""
+    """It is trained unless it is `frozen` or `snapshots`. What it leaves unset is as for the policy."""
 
     roles: list[str] | None = Field(None, min_length=1)
     """The roles whose turns it plays. By default, the one with its name."""
@@ -27,12 +42,16 @@ class NamedModel(Section):
     """Its learning rate."""
     lora_rank: NonNegativeInt | None = None
     """Above 0, only a LoRA adapter is trained."""
+    shares_base: bool = False
+    """Makes it a second LoRA adapter on the policy's base, in the policy's workers and on its GPUs."""
     n_gpus_per_node: PositiveInt | None = None
     """Its ranks on each of its nodes. They are its own, and so are their GPUs."""
     nnodes: PositiveInt | None = None
     """How many nodes it has ranks on."""
     frozen: SideModel | None = None
     """A side model, local or on a server, that plays the roles and is never trained."""
+    snapshots: Snapshots | None = None
+    """Has earlier weights of the policy play the roles, on as many GPUs again."""
 
     @model_validator(mode="before")
     @classmethod
@@ -40,10 +59,11 @@ class NamedModel(Section):
         return {} if value is None else value
 
     @model_validator(mode="after")
-    def _check_frozen(self) -> Self:
-        given = [name for name, value in self if value is not None and name not in ("roles", "frozen")]
-        if self.frozen and given:
-            raise ValueError(f"`{given[0]}` is for a trained model, so it cannot go with `frozen`")
+    def _check_kind(self) -> Self:
+        given = [name for name, value in self if value is not None and value is not False and name != "roles"]
+        for kind in filter(given.__contains__, ("frozen", "snapshots", "shares_base")):
+            if others := [name for name in given if name != kind and (kind, name) != ("shares_base", "lr")]:
+                raise ValueError(f"`{others[0]}` cannot go with `{kind}`, which settles what weights it has and where")
         return self
 
 
@@ -65,7 +85,7 @@ NamedModels = Annotated[dict[str, NamedModel], AfterValidator(_checked)]
 
 
 def trained(models: Mapping[str, NamedModel]) -> dict[str, NamedModel]:
-    return {name: model for name, model in models.items() if not model.frozen}
+    return {name: model for name, model in models.items() if not (model.frozen or model.snapshots)}
 
 
 def model_folder(checkpoint: Path, name: str) -> Path:
@@ -81,10 +101,16 @@ def model_of_role(models: Mapping[str, NamedModel]) -> dict[str, str]:
 
 
 def joined(models: Mapping[str, NamedModel], generators: Mapping[str, Generator]) -> Generator:
-    """What rollouts sample from, given the generators of the policy and of the other trained models."""
+    """What rollouts sample from. Where no snapshot is loaded, as in `eval`, the policy takes its place."""
     if not models:
         return generators[POLICY]
-    cast = model_of_role(models)
-    frozen = {role: model for role, name in cast.items() if (model := models[name].frozen)}
-    by_role = {role: generators[name] for role, name in cast.items() if role not in frozen}
-    return Generators(generators[POLICY], by_role, frozen)
+    policy, by_role, frozen, untrained = generators[POLICY], dict[str, Generator](), {}, set()
+    for role, name in model_of_role(models).items():
+        if side_model := models[name].frozen:
+            frozen[role] = side_model
+        elif snapshots := models[name].snapshots:
+            by_role[role] = EitherGenerator(policy, generators.get(name, policy), snapshots.current)
+            untrained.add(role)
+        else:
+            by_role[role] = generators[name]
+    return Generators(policy, by_role, frozen, untrained)

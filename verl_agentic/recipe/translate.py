@@ -14,7 +14,7 @@ from verl_agentic.plugin.choices import Choice
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.recipe.compose import Draft, Origin
 from verl_agentic.recipe.models import context_length
-from verl_agentic.recipe.named_model import NamedModel, trained
+from verl_agentic.recipe.named_model import NamedModel
 from verl_agentic.recipe.nested import Nested, literal
 from verl_agentic.recipe.recipe import KEYS, Recipe
 from verl_agentic.recipe.verl_keys import ACTOR, FIRST_REPLICA, MODEL, PER_MODEL, ROLLOUT, plugin_keys
@@ -215,14 +215,23 @@ def config_for_verl(recipe: Recipe, checkpoint: Path | None) -> DictConfig:
     return config
 
 
-def model_configs(recipe: Recipe) -> dict[str, DictConfig]:
-    """For each trained model of `agentic.models`, the recipe's config as if that model were the policy."""
+def model_configs(recipe: Recipe, snapshots: bool = False) -> dict[str, DictConfig]:
+    """For each trained model of `agentic.models`, and if asked for those of `snapshots`, a config with it as policy."""
     configs, latest, first_replica = {}, recipe.config, 0
-    for name, model in trained(recipe.models).items():
+    for name, model in recipe.models.items():
+        if model.frozen or (model.snapshots and not snapshots):
+            continue
         first_replica += latest.trainer.nnodes * latest.trainer.n_gpus_per_node
         configs[name] = latest = _config_of(model, recipe.config, recipe.backend)
         OmegaConf.update(latest, f"{ROLLOUT}.custom", {FIRST_REPLICA: first_replica}, force_add=True)
     return configs
+
+
+def share_gpu_memory(recipe: Recipe, policy: DictConfig, others: Mapping[str, DictConfig]) -> None:
+    """The servers of adapters on one base are awake together, and so they divide the policy's share of each GPU."""
+    sharing = [policy, *(config for name, config in others.items() if recipe.models[name].shares_base)]
+    for config in sharing:
+        config.actor_rollout_ref.rollout.gpu_memory_utilization /= len(sharing)
 
 
 def _config_of(model: NamedModel, policy: DictConfig, backend: str) -> DictConfig:
@@ -241,6 +250,9 @@ def _config_of(model: NamedModel, policy: DictConfig, backend: str) -> DictConfi
         }
     if has_other_weights or model.lora_rank is not None:  # The policy's first adapter would not fit.
         changes |= {f"{MODEL}.lora_adapter_path": None, f"{MODEL}.lora.adapter_path": None}
+    if model.snapshots:
+        changes |= dict.fromkeys(["critic.enable", f"{ACTOR}.use_kl_loss", "algorithm.use_kl_in_reward"], False)
+        changes |= {f"{ACTOR}.checkpoint.load_contents": ["model"]}
     for key, value in changes.items():
         OmegaConf.update(config, key, literal(value))
     return config

@@ -1,6 +1,7 @@
 """What the rollout loop asks of an inference server: tokens in, tokens out."""
 
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -68,7 +69,9 @@ class Generators:
     by_role: Mapping[str, Generator]
     """Any other role is the policy's."""
     frozen: Mapping[str, ChatModel] = field(default_factory=dict)
-    """By role, the models whose turns are never trained."""
+    """By role, the models that are asked in messages. Their turns are never trained."""
+    untrained: Set[str] = frozenset()
+    """The roles whose turns are sampled, and then kept as forced."""
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
         return await self.policy.generate(prompt, sampling, route)
@@ -77,8 +80,31 @@ class Generators:
         return await self.policy.score(prompt, continuation, route)
 
 
+@dataclass(frozen=True)
+class EitherGenerator:
+    """Gives each tree one of two generators: the first to this share of them."""
+
+    first: Generator
+    second: Generator
+    share: float
+
+    async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
+        return await self._of(route).generate(prompt, sampling, route)
+
+    async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
+        return await self._of(route).score(prompt, continuation, route)
+
+    def _of(self, route: str) -> Generator:
+        tree = route.partition("/")[0]
+        return self.first if random.Random(tree).random() < self.share else self.second
+
+
 def generator_for(role: str, generator: Generator) -> Generator:
     return generator.by_role.get(role, generator.policy) if isinstance(generator, Generators) else generator
+
+
+def is_untrained(role: str, generator: Generator) -> bool:
+    return isinstance(generator, Generators) and role in generator.untrained
 
 
 def frozen_model(role: str, generator: Generator) -> ChatModel | None:

@@ -15,7 +15,7 @@ from verl_agentic.plugin.base import derive_seed
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, generator_failures, is_infrastructure
 from verl_agentic.rollout.forks import start_of
 from verl_agentic.rollout.frozen_turns import frozen_prompt
-from verl_agentic.rollout.generator import POLICY, ChatModel, frozen_model, generator_for
+from verl_agentic.rollout.generator import POLICY, ChatModel, frozen_model, generator_for, is_untrained
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import PromptSource, add_to_message, with_system_prompt
@@ -59,6 +59,8 @@ class TurnWriter:
     """The tools that the model is told of."""
     begun: Turn | None = None
     """The start of a turn that the episode was forked in."""
+    sampled: bool = False
+    """Whether a token of the last turn was sampled, even if only by a model that is not trained."""
     _left_rows: dict[int, Transcript] = field(default_factory=dict)
     """The rows that the agent may return to, by the identity of their last turns."""
     _taken_back: int = 0
@@ -78,6 +80,9 @@ class TurnWriter:
             await self._ask(model, limit)
         else:
             await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit, self._taken_back)
+        self.sampled = bool(turn.action_tokens)
+        if is_untrained(turn.role, self.shared.generator):
+            turn.action = [replace(segment, kind="forced", logprobs=(), entropies=()) for segment in turn.action]
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:

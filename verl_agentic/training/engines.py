@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -23,14 +24,21 @@ class Engines:
     """The policy's first."""
     model_of_role: Mapping[str, str]
     """Any other role is the policy's."""
+    using: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """Is entered around each model's work, for models that share workers."""
 
     def model_of(self, turn: Turn) -> str:
         return self.model_of_role.get(turn.role, POLICY)
 
     def each(self, work: Callable[[str, Engine], T]) -> dict[str, T]:
         """Runs it for all models at once, as each has devices of its own."""
+
+        def run(model: str) -> T:
+            with self.using(model):
+                return work(model, self.by_model[model])
+
         with ThreadPoolExecutor(len(self.by_model), thread_name_prefix="model") as pool:
-            return dict(zip(self.by_model, pool.map(work, self.by_model, self.by_model.values()), strict=True))
+            return dict(zip(self.by_model, pool.map(run, self.by_model), strict=True))
 
     def pause_generator(self) -> None:
         for engine in self.by_model.values():

@@ -16,6 +16,7 @@ from verl.workers.config import TrainingWorkerConfig
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
 from verl_agentic.adapter.engine import VENDOR, vision
+from verl_agentic.adapter.engine.adapters import Adapters
 from verl_agentic.adapter.engine.noise import NoisyWeights
 from verl_agentic.recipe.verl_keys import first_replica
 from verl_agentic.training.searcher import Noise
@@ -99,12 +100,27 @@ class PolicyWorker(ActorRolloutRefWorker):
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def init_model(self) -> None:
-        """verl finds a rank's vLLM server by a number, which it would start at 0 for every model."""
         super().init_model()
         self._freeze_tower()
-        if (first := first_replica(self.config.rollout)) and self.config.rollout.name == "vllm":
-            old = self.rollout
-            self.rollout = type(old)(old.config, old.model_config, old.device_mesh, first + old.replica_rank)
+        self._adapters = Adapters(self)
+        if first_replica(self.config.rollout):
+            self.rollout = self._rollout_for(self.config.rollout)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def add_adapter(self, name: str, config: DictConfig) -> None:
+        self._adapters.add(name, config, self._rollout_for(config.rollout))
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def use_adapter(self, name: str) -> None:
+        """Every later call is that adapter's."""
+        self.actor.end_updates()
+        self._adapters.use(name)
+
+    def _rollout_for(self, config: DictConfig) -> Any:
+        """verl finds a rank's vLLM server by a number, which it would start at 0 for every model."""
+        old = self.rollout
+        rank = {"replica_rank": first_replica(config) + old.replica_rank} if config.name == "vllm" else {}
+        return type(old)(omega_conf_to_dataclass(config), old.model_config, old.device_mesh, **rank)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def data_parallel_sizes(self) -> tuple[int, int]:

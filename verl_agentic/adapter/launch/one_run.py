@@ -17,7 +17,7 @@ from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.recipe import Recipe
-from verl_agentic.recipe.translate import config_for_verl, model_configs
+from verl_agentic.recipe.translate import config_for_verl, model_configs, share_gpu_memory
 from verl_agentic.rollout.runner import without_long_prompts
 from verl_agentic.runs.journal import Journal
 
@@ -47,12 +47,13 @@ def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start
     from verl.trainer.ppo.utils import need_critic, need_reference_policy
     from verl.utils.config import validate_config
 
+    from verl_agentic.adapter.further_models import further_model
     from verl_agentic.adapter.trainer import TRAINERS
-    from verl_agentic.adapter.verl_model import FURTHER_MODELS
 
     if recipe.backend != "cpu":
         prepare_servers()
-    others = model_configs(recipe.model_copy(update={"config": config}))
+    others = model_configs(recipe.model_copy(update={"config": config}), snapshots=True)
+    share_gpu_memory(recipe, config, others)
     try:
         for own in (config, *others.values()):
             validate_config(own, use_reference_policy=need_reference_policy(own), use_critic=need_critic(own))
@@ -62,7 +63,7 @@ def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start
     report("status", "Loading the model")
     # Then the generator and verl's workers.
     servers, mode = partial(_start_cpu_servers, recipe), config.trainer.v1.trainer_mode
-    further = {name: FURTHER_MODELS[mode](name, own, servers(own)) for name, own in others.items()}
+    further = {name: further_model(name, recipe, own, servers(own)) for name, own in others.items()}
     trainer = TRAINERS[mode](recipe.model_copy(update={"config": config}), workers, journal, servers(config), further)
     (start or type(trainer).init)(trainer)
     return trainer
