@@ -2,6 +2,10 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 CONTRACT ?= .venv-contract
+OUTSIDE := gem openenv verifiers
+PACKAGE_gem := gem-llm>=0.1,<0.2
+PACKAGE_openenv := openenv>=0.10,<0.11
+PACKAGE_verifiers := verifiers>=0.4,<0.5
 SYSTEM_PACKAGES := PYTHON=$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/system-packages
 
 # Modules are compiled as they are first imported, which is far fewer than are installed.
@@ -10,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Two installs at once would fight over apt's lock, or over .venv.
 .NOTPARALLEL:
 
-.PHONY: demo programs test test-quick test-methods lint benchmarks contract gpu-check gpu-kit
+.PHONY: demo programs test test-quick test-methods lint benchmarks contract test-environments gpu-check gpu-kit
 
 # .venv has no vLLM, so the demo keeps to the CPU on a machine with a GPU too.
 demo: .venv/.installed
@@ -18,7 +22,7 @@ demo: .venv/.installed
 
 # Installs those that are missing, with apt.
 programs:
-	@$(SYSTEM_PACKAGES) venv compiler bubblewrap chromium
+	@$(SYSTEM_PACKAGES) venv compiler bubblewrap chromium java
 
 test: programs lint
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
@@ -45,6 +49,11 @@ contract: $(CONTRACT)/.installed
 	$(CONTRACT)/bin/pytest -m "not slow" tests/data tests/training tests/rollout tests/runs
 	$(CONTRACT)/bin/pytest tests/packing tests/losses tests/cpu_inference tests/test_private_names.py
 
+# Tests against GEM, OpenEnv and verifiers. Their pins clash, so each has a virtual environment. About 650 MB.
+# It also runs the conformance checks that are too slow for CI.
+test-environments: programs .venv/.installed-dev $(OUTSIDE:%=.venv-%/.outside)
+	ENVIRONMENTS=1 $(BIN)/pytest tests/environments/own_python $(ARGS)
+
 # Runs in the environment that you train in, which has the `vllm` or `megatron` extra.
 gpu-check:
 	$(PYTHON) -m verl_agentic gpu-check $(ARGS)
@@ -59,6 +68,11 @@ $(CONTRACT)/.installed: pyproject.toml
 	$(CONTRACT)/bin/pip install --quiet uv
 	$(CONTRACT)/bin/uv pip install --quiet --python $(CONTRACT) --editable ".[vllm]" "megatron-core<0.19" httpx hypothesis pytest pytest-xdist
 	$(CONTRACT)/bin/uv pip install --quiet --python $(CONTRACT) --no-deps "trl>=1.20"  # The tests read its chat templates.
+	touch $@
+
+.venv-%/.outside: Makefile | .venv/.installed-dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$* "$(PACKAGE_$*)"
 	touch $@
 
 # torch goes first, so that no other package chooses its version.

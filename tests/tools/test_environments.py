@@ -6,15 +6,16 @@ import pytest
 from tests.kit.scripted import grow_groups, in_order, play
 from tests.kit.stages import scores
 from tests.tools.helpers import ForkAfterOneTurn, tagged, task_with
-from verl_agentic import Setup, StopReason, import_file
+from verl_agentic import Setup, StopReason
 from verl_agentic.data import read_tasks
 from verl_agentic_methods.environments.gym import Gym
 from verl_agentic_methods.environments.reasoning_gym import ReasoningGym
 from verl_agentic_methods.environments.reasoning_tasks import make_rows
+from verl_agentic_methods.environments.scienceworld import ScienceWorld
 from verl_agentic_methods.environments.textworld import TextWorld
 
 CORRIDOR = """
-closed = []
+from pathlib import Path
 
 class Corridor:
     def __init__(self, task, prize):
@@ -30,7 +31,8 @@ class Corridor:
         return f"At {self.place}.", self.prize * won, won, False, {"state": self.place}
 
     def close(self):
-        closed.append(self)
+        with Path(__file__).with_name("closed").open("a") as log:
+            log.write("x")
 """
 
 
@@ -47,13 +49,20 @@ def test_gems_suffix_is_shown_after_each_observation_and_no_other_info_is(tmp_pa
     assert turn.context[-1]["content"].endswith("Seed 7.\nGo on.") and turn.results[0].text == "At 1.\nGo on."
 
 
-def test_an_environment_opens_rewards_and_ends_the_episode(corridor):
+def test_an_environment_opens_rewards_and_ends_the_episode(corridor, tmp_path):
     episode = play(tagged("act", "on", "back", "on", "on"), tools=[corridor], tasks=[task_with(2, seed=7)])
     assert episode.turns[0].context[-1]["content"].endswith("Seed 7.")
     assert episode.stop is StopReason.ENVIRONMENT and [turn.reward for turn in episode.turns] == [0, 0, 0, 2]
     states = [turn.state for turn in episode.turns]
     assert states[0] == states[2] != states[1] == states[3]
-    assert len(import_file(corridor.path).closed) == 1
+    assert (tmp_path / "closed").read_text() == "x"
+
+
+def test_a_final_reward_is_the_sum_of_the_dense_ones(tmp_path):
+    (file := tmp_path / "paying.py").write_text(CORRIDOR.replace("self.prize * won", "self.place"))
+    tools = [Gym(path=str(file), factory="Corridor", kwargs={"prize": 0}, reward=kind) for kind in ("dense", "final")]
+    episodes = [play(tagged("act", "on", "on"), tools=[tool], tasks=[task_with(2)]) for tool in tools]
+    assert [[turn.reward for turn in episode.turns] for episode in episodes] == [[1, 2], [0, 3]]
 
 
 def test_a_fork_replays_the_environment(corridor):
@@ -89,6 +98,7 @@ def test_a_registered_environment_takes_numbered_actions():
     ("plugin", "module", "extra"),
     [
         (Gym(id="a"), "gymnasium", "gym"),
+        (ScienceWorld(), "scienceworld", "scienceworld"),
         (TextWorld(), "textworld", "textworld"),
         (ReasoningGym(), "reasoning_gym", "reasoning-gym"),
     ],
@@ -117,6 +127,13 @@ def test_a_generated_textworld_game_is_won_and_forked(tmp_path, monkeypatch):
     assert first in root.turns[0].context[-1]["content"].partition("Commands:")[2]
     assert root.stop is fork.stop is StopReason.ENVIRONMENT and root.accuracy == fork.accuracy == 1
     assert root.turns[0].state != root.turns[1].state == fork.turns[2].state
+    listed = root.turns[0].context[-1]["content"].partition("Commands: ")[2].split(", ")
+    asked = iter(listed)
+    script = lambda text, rng: f"<act>{next(asked)}</act>"  # noqa: E731
+    (group,) = grow_groups(script, tools=[tool], tasks=[task_with(game=str(game))], size=len(listed), max_turns=1)
+    assert [episode.turns[0].results[0].status for episode in group.episodes] == ["ok"] * len(listed)
+    bare = play(tagged("act", "look"), tools=[TextWorld(show_commands=False)], tasks=[task_with(game=str(game))])
+    assert "Commands:" not in bare.turns[0].context[-1]["content"] + bare.turns[0].results[0].text
 
 
 @pytest.mark.slow

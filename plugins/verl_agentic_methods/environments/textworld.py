@@ -7,7 +7,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,10 @@ from pydantic import PositiveFloat
 from verl_agentic import CallError, InputError, Setup, Task
 from verl_agentic_methods._shared.loading import require_extra
 from verl_agentic_methods._shared.tasks import column
+from verl_agentic_methods.environments._keys import seed_of
 from verl_agentic_methods.environments._text import TextEnvironment
 
 _COMMAND = re.compile(r"[a-z0-9' -]{1,150}")
-_ONE_THREAD = threading.Lock()
-"""All games share TextWorld's parsers, which are not thread-safe."""
 
 
 class TextWorld(TextEnvironment):
@@ -45,9 +43,12 @@ class TextWorld(TextEnvironment):
     def check(self, setup: Setup) -> None:
         require_extra("textworld", "textworld")
 
+    def prepare(self) -> None:
+        import textworld  # noqa: F401
+
     def make(self, task: Task, seed: int) -> Any:
         given = column(task, "game", None)
-        file = Path(given).expanduser() if given else self._generated(int(column(task, "seed")))
+        file = Path(given).expanduser() if given else self._generated(seed_of(task))
         for needed in (file, file.with_suffix(".json")):
             if not needed.is_file():
                 raise InputError(f"{needed}: no such file")
@@ -85,14 +86,12 @@ class _Game:
         import textworld
 
         wanted = ("admissible_commands", "description", "facts", "max_score", "objective", "score", "verbs")
-        with _ONE_THREAD:
-            self._game = textworld.start(str(file), textworld.EnvInfos(**dict.fromkeys(wanted, True)))
+        self._game = textworld.start(str(file), textworld.EnvInfos(**dict.fromkeys(wanted, True)))
         self._show_commands = show_commands
 
     def reset(self, seed: int) -> tuple[str, dict[str, Any]]:
-        with _ONE_THREAD:
-            self._game.seed(seed + 1)  # To the interpreter, 0 means the time of day.
-            self._state = self._game.reset()
+        self._game.seed(seed + 1)  # To the interpreter, 0 means the time of day.
+        self._state = self._game.reset()
         return self._observe(f"{self._state.objective}\n\n{self._state.description}")
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -101,8 +100,7 @@ class _Game:
         if not _COMMAND.fullmatch(" ".join(words)) or words[0] not in verbs or "then" in words:
             raise CallError(f"give one command that starts with one of: {', '.join(verbs)}.")
         before = self._state.score
-        with _ONE_THREAD:
-            self._state, score, done = self._game.step(" ".join(words))
+        self._state, score, done = self._game.step(" ".join(words))
         text, info = self._observe(self._state.feedback.rsplit("\n>", 1)[0], done)
         return text, (score - before) / (self._state.max_score or 1), done, False, info
 

@@ -1,0 +1,27 @@
+"""The plugins that tests/conformance leaves to this folder."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.conformance.stand_ins import Commands
+from tests.conformance.test_every_plugin import ELSEWHERE, PLUGINS
+from tests.environments.helpers import python_with, seeded
+from verl_agentic.conformance import check_plugin, checks_for
+
+PARAMETERS = {
+    "environment-gem": {"python": python_with("gem"), "game": "game:GuessTheNumber-v0-easy"},
+    "environment-textarena": {"game": "GuessTheNumber-v0"},
+    "environment-verifiers": {"python": python_with("verifiers"), "taskset": "echoes"},
+    "tool-scienceworld": {"game": "boil", "simplifications": "easy"},
+}
+
+
+@pytest.mark.parametrize("key", ELSEWHERE)
+def test_it_conforms(key, monkeypatch):
+    monkeypatch.chdir(Path(__file__).with_name("project"))
+    plugin, others = PLUGINS[key](**PARAMETERS[key]), {}
+    if key == "tool-scienceworld":  # Each episode starts Java, and all else is the code of `gym`.
+        commands = Commands(texts=["teleport to kitchen", "open cupboard", "look around"])
+        others = {"after": [commands], "skip": set(checks_for(plugin)) - {"forks"}}
+    check_plugin(plugin, tasks=[seeded(0)], **others)
