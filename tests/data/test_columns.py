@@ -71,9 +71,9 @@ def test_text_that_merely_looks_special_stays_text(read):
         ({"question": [{"role": "user"}]}, {}, "'content' of message 1"),
         ({"question": [*WHY, {"role": "assistant", "content": "So."}]}, {}, "ends with the assistant's message"),
         ({"question": '[{"role": "user", "cont'}, {}, "not valid JSON"),
-        ({"question": "a", "images": ["a.png"]}, {}, "Images.* don't work yet"),
-        ({"question": "a", "image_url": "cat.JPG"}, {}, "Images.* don't work yet"),
-        ({"question": [{"role": "user", "content": [{"type": "image"}]}]}, {}, "Images.* don't work yet"),
+        ({"question": "a", "images": ["a.png"]}, {}, "no image file"),
+        ({"question": "a", "image_url": "cat.JPG"}, {}, "no image file"),
+        ({"question": [{"role": "user", "content": [{"type": "image"}]}]}, {}, "places for 1 images"),
         ({"question": "a", "key": 1}, {"id": "key"}, "the id '1' is already that of .*row 1"),
     ],
 )

@@ -38,8 +38,8 @@ def test_values_that_json_lacks_become_text_or_nothing(tmp_path):
     assert read_tasks(save(tmp_path / "t.parquet", [row])) == [Task("1", PROMPT, "2024-02-01")]
 
 
-def test_an_image_under_any_name_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"row 1: 'figure' holds binary data.*don't work yet"):
+def test_other_binary_data_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"row 1: 'figure' holds binary data.*not an image"):
         read_tasks(save(tmp_path / "t.parquet", [{"question": "a", "figure": {"bytes": b"\x89PNG"}}]))
 
 

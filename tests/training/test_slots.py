@@ -56,10 +56,6 @@ def test_files_keep_everything_but_the_tables_and_state_keeps_those_too(tmp_path
     assert from_file.tables == {} and np.array_equal(from_state.tables["teacher"], written.tables["teacher"])
 
 
-def test_images_and_a_table_of_the_wrong_length_are_refused():
-    pictured = episode()
-    pictured.turns[0].observation = Segment("observation", [6, 7], images=["cat.png"])
-    with pytest.raises(TrainingError, match="episode 0 holds images"):
-        list(episode_rows(pictured))
+def test_a_table_of_the_wrong_length_is_refused():
     with pytest.raises(TrainingError, match=r"table `x` of episode 0 has shape \(2, 4\), not \(3, 4\)"):
         MiniBatch.of([Group(Task("t", []), [episode(tables={"x": np.zeros((2, 4))})])])

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.data.columns import Columns, find, fold, is_blank, missing_column, pick, ranks
+from verl_agentic.data.columns import Columns, find, fold, is_blank, missing_column, names, pick, ranks
 from verl_agentic.data.history import link_results, read_calls
+from verl_agentic.data.images import ImageReader, column_images, place_images
 from verl_agentic.data.layouts import alpaca_prompt, earlier_messages
-from verl_agentic.data.prompts import as_messages, is_message
+from verl_agentic.data.prompts import is_message, read_messages
 from verl_agentic.data.read import read_rows
 from verl_agentic.data.row import Place, Row, RowError, as_json, parse
 from verl_agentic.data.tools import row_tools
@@ -18,8 +19,8 @@ from verl_agentic.episode import Message
 from verl_agentic.errors import InputError
 
 _WHOLE = ("messages", "conversations", "conversation")
-_REPLIES = ("completion", "response", "reply", "output", "assistant", "solution", "answer", "answers", "target")
-"""The columns that may hold what follows a prompt. A worked solution comes before a bare answer."""
+_REPLIES = ("completion", "response", "demonstration", "reply", "output", "assistant", "solution")
+"""The columns that may hold what follows a prompt. Without one, the reply is the task's bare answer."""
 _SPELLS_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["']""")
 _CALL = re.compile(r"\s*<tool_call>\s*(\{.*?\})\s*</tool_call>\s*", re.DOTALL)
 _RESULT = re.compile(r"\s*<tool_response>\s*(.*?)\s*</tool_response>\s*", re.DOTALL)
@@ -53,9 +54,11 @@ def conversation_in(row: Row, columns: Columns) -> Conversation:
     """Raises InputError, with the file, the row and the cause, rather than leave a row out."""
     with row.place.blamed():
         row_tools(row.values)
-        prompt, rest = _parts(row.values, columns)
+        read_image = ImageReader(row.place.file.parent, columns.fetch_images)
+        prompt, rest = _parts(row.values, columns, read_image)
         prompt = [*earlier_messages(row.values, prompt or rest), *prompt]
         messages = _joined([each for message in [*prompt, *rest] for each in _unmarked(message)])
+        messages = place_images(messages, column_images(row.values, columns, read_image)[1], first=True)
         while messages and messages[-1]["role"] != "assistant":  # Nothing is learnt from what nobody answered.
             messages.pop()
         asked = next((index for index, message in enumerate(messages) if message["role"] == "user"), len(messages))
@@ -78,38 +81,37 @@ def _says_something(message: Message) -> bool:
     return bool(message["content"].strip() or message.get("tool_calls"))
 
 
-def _parts(values: Mapping[str, Any], columns: Columns) -> tuple[list[Message], list[Message]]:
+def _parts(values: Mapping[str, Any], columns: Columns, read_image: ImageReader) -> tuple[list[Message], list[Message]]:
     """The messages that the row gives as a prompt, if it sets any apart, and those that follow."""
     whole = next((found for name in _WHOLE if (found := pick(values, [name], "prompt"))), None)
-    messages = _messages(*whole.values()) if whole and len(whole) == 1 else []
+    messages = _messages(next(iter(whole.values())), read_image) if whole and len(whole) == 1 else []
     if any(message["role"] == "assistant" for message in messages[-1:]):
         return [], messages
-    names = [*([columns.answer] if columns.answer else []), *_REPLIES]
-    names.sort(key=lambda name: name not in _REPLIES[:6])
-    reply = next((value for name in names for value in find(values, name).values() if not is_blank(value)), None)
+    known = [*_REPLIES, *names(columns, "answer"), *names(Columns(), "answer")]
+    reply = next((value for name in known for value in find(values, name).values() if not is_blank(value)), None)
     if any(message["role"] == "assistant" for message in messages) and reply is None:
         return [], messages
     if not messages:
         ranked = (pick(values, rank, "prompt") for rank in [*ranks(columns, "prompt"), *ranks(Columns(), "prompt")])
         if not (prompt := alpaca_prompt(values) or next(filter(None, ranked), None)):
             raise RowError(missing_column(values, Columns(), "prompt").partition(" Name the column")[0])
-        messages = _messages(next(iter(prompt.values())))
+        messages = _messages(next(iter(prompt.values())), read_image)
     if reply is None:
         if any(message["role"] == "assistant" for message in messages):
             return [], messages
         raise RowError(
             f"there is no reply to imitate, in the messages or in a column such as {', '.join(_REPLIES[:4])}."
         )
-    return messages, _reply(reply)
+    return messages, _reply(reply, read_image)
 
 
-def _reply(value: Any) -> list[Message]:
+def _reply(value: Any, read_image: ImageReader) -> list[Message]:
     """Text, messages, or xLAM's list of calls."""
     given = parse(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
     items = given if isinstance(given, list) else [given]
     if items and all(isinstance(item, dict) for item in items):
         if is_message(items[0]):
-            return _messages(items)
+            return _messages(items, read_image)
         if all("function" in item or {"name", "arguments"} <= item.keys() for item in items):
             return [{"role": "assistant", "content": "", "tool_calls": read_calls(items, "the reply")}]
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
@@ -119,12 +121,12 @@ def _reply(value: Any) -> list[Message]:
     ]
 
 
-def _messages(value: Any) -> list[Message]:
+def _messages(value: Any, read_image: ImageReader) -> list[Message]:
     if isinstance(value, str) and _SPELLS_OBJECTS.match(value) and isinstance(parsed := parse(value), list):
         opened = as_json({"messages": parsed})["messages"]
         value = opened if any(isinstance(item, dict) and is_message(item) for item in opened) else value
     try:
-        return as_messages(list(map(_as_chat_message, value)) if isinstance(value, list) else value)
+        return read_messages(list(map(_as_chat_message, value)) if isinstance(value, list) else value, read_image)
     except RowError as error:
         raise RowError(str(error).replace("the prompt", "the conversation")) from None
 

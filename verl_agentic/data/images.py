@@ -70,18 +70,24 @@ def refuse_media(values: Mapping[str, Any]) -> None:
             raise RowError(f"'{column}' holds audio or video. {NO_MEDIA}")
 
 
-def image_columns(values: Mapping[str, Any], columns: Columns) -> dict[str, list[Any]]:
-    """The row's images as it holds them, by their column."""
+def column_images(values: Mapping[str, Any], columns: Columns, read_image: ImageReader) -> tuple[set[str], list[str]]:
+    """The names of the row's columns that hold images, and those images."""
     found = find(values, columns.images) if columns.images else _media_columns(values)
-    return {name: _listed(value) for name, value in found.items() if not is_blank(value)}
+    sources = (source for value in found.values() for source in _listed(value) if not is_blank(source))
+    return set(found), [image for image in map(read_image, sources) if image]
 
 
-def place_images(messages: Sequence[Message], images: Sequence[str]) -> list[Message]:
-    """Gives a column's images the places that `<image>` or an empty part marks, or else the question's start."""
+def place_images(messages: Sequence[Message], images: Sequence[str], first: bool = False) -> list[Message]:
+    """Gives a column's images the places that `<image>` or an empty part marks.
+
+    Without any, they start the user's last message, or the `first`.
+    """
     placed = [_with_placeholders_marked(message) if images else message for message in messages]
     places = sum(image is None for message in placed for image in message.get("images", ()))
     if images and not places:
-        last = max((index for index, message in enumerate(placed) if message["role"] == "user"), default=len(placed))
+        last = (min if first else max)(
+            (index for index, message in enumerate(placed) if message["role"] == "user"), default=len(placed)
+        )
         user = placed[last] if last < len(placed) else {"role": "user", "content": ""}
         marked = {"content": MARK * len(images) + user["content"], "images": [*images, *user.get("images", ())]}
         return [*placed[:last], user | marked, *placed[last + 1 :]]

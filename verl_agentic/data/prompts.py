@@ -23,12 +23,13 @@ _REASONING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _NO_FILES = ImageReader()
 
 
-def as_messages(prompt: Any, read_image: ImageReader = _NO_FILES, images: Sequence[Any] = ()) -> list[Message]:
+def as_messages(prompt: Any, read_image: ImageReader = _NO_FILES, images: Sequence[str] = ()) -> list[Message]:
     """Text, or messages as OpenAI, Anthropic or ShareGPT write them, or the JSON of those. `images` are a column's."""
-    return place_images(_messages(prompt, read_image), [*filter(None, map(read_image, images))])
+    return place_images(read_messages(prompt, read_image), images)
 
 
-def _messages(prompt: Any, read_image: ImageReader) -> list[Message]:
+def read_messages(prompt: Any, read_image: ImageReader) -> list[Message]:
+    """The same before `place_images`, with None for each image that a part only makes room for."""
     if isinstance(prompt, str):
         if not _SPELLS_MESSAGES.match(prompt):
             return [{"role": "user", "content": prompt}]

@@ -23,7 +23,7 @@ from verl_agentic.data.columns import (
 from verl_agentic.data.csv_rows import csv_rows
 from verl_agentic.data.files import suffix, task_files, text_blocks
 from verl_agentic.data.harbor import harbor_rows
-from verl_agentic.data.images import ImageReader, image_columns, place_images, refuse_media
+from verl_agentic.data.images import ImageReader, column_images, place_images, refuse_media
 from verl_agentic.data.json_rows import json_rows
 from verl_agentic.data.layouts import alpaca_prompt, earlier_messages, with_bfcl_answers
 from verl_agentic.data.prompts import as_messages, split_reply
@@ -185,8 +185,7 @@ def _task(
     has_no_prompt: bool,
 ) -> Task:
     values, read_image = row.values, ImageReader(row.place.file.parent, columns.fetch_images)
-    held = image_columns(values, columns)
-    images = [image for own in held.values() for image in map(read_image, own) if image]
+    held, images = column_images(values, columns, read_image)
     messages, reply = (
         (place_images([], images), None) if has_no_prompt else _conversation(values, prompt, read_image, images)
     )

@@ -46,6 +46,8 @@ class TokenEndpoint(Endpoint):
         return str(choice.get("text")).startswith(self.chat.decode(ids)) and "token_ids" in choice
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
+        if sampling.images:
+            raise InputError("--endpoint: the API of token ids takes no images. Add --api chat")
         choice = await self._complete(
             prompt,
             **_sampling_fields(sampling),
@@ -95,7 +97,8 @@ class ChatEndpoint(Endpoint):
         """No stop strings are sent, as servers leave out the one that they stopped at. The rollout cuts the turn."""
         if not live.episode.turns:
             raise InputError(f"--endpoint: the {live.tree.agent} sends token ids, which the chat API doesn't take")
-        if live.episode.turns[-1].action or sampling.banned_ids:
+        reserved = self.chat.vision.reserved_ids if self.chat.vision else ()
+        if live.episode.turns[-1].action or set(sampling.banned_ids) - set(reserved):
             raise InputError("--endpoint: the chat API can neither continue a turn nor ban tokens, as this recipe does")
         native, names = live.tree.tool_manager.uses_template, _api_names(live.specs)
         messages = chat_messages(live.episode.turns, native, reasoning=False)

@@ -9,6 +9,7 @@ from verl_agentic.errors import InputError
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.prompts import add_to_message
 from verl_agentic.rollout.reasoning import Reasoning
+from verl_agentic.vision.images import images_in, with_images
 
 
 def chat_messages(turns: Sequence[Turn], structured_calls: bool = False, reasoning: bool = True) -> list[Message]:
@@ -39,7 +40,7 @@ def _structured(turn: Turn, reply: Sequence[Message], index: int) -> Iterator[Me
     ]
     yield {"role": "assistant", "content": None, "tool_calls": calls}
     for id, message in zip(ids, reply, strict=True):
-        yield {"role": "tool", "tool_call_id": id, "content": message["content"]}
+        yield with_images({"role": "tool", "tool_call_id": id, "content": message["content"]}, images_in([message]))
 
 
 def calls_in(message: Mapping[str, Any]) -> list[Call]:

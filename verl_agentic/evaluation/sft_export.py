@@ -218,7 +218,7 @@ class SftExporter:
         return None
 
     def _add_episode(self, task: Task, episode: Episode) -> None:
-        if (key := tuple(row.ids.tobytes() for row in episode_rows(episode))) in self._seen:
+        if (key := tuple((row.ids.tobytes(), row.images) for row in episode_rows(episode))) in self._seen:
             self.left_out["repeated"] += 1
         else:
             self._seen.add(key)
@@ -226,6 +226,10 @@ class SftExporter:
 
     def _records(self, task: Task, episode: Episode) -> Iterator[dict[str, Any]]:
         for row in episode_rows(episode):
+            if row.images:
+                raise InputError(
+                    f"task {task.id} has images, which this file cannot hold. Train on the episodes in a supervised phase"
+                )
             messages = chat_messages(episode.turns[: row.turn[-1] + 1])
             yield {
                 "version": SFT_VERSION,

@@ -77,10 +77,12 @@ class Chat:
 
     def render(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()) -> str:
         """The template's text for the messages, up to where the model writes."""
+        self.images(images_in(messages))  # A template for text would print them.
         return render_history(self._template, messages, tools)
 
     def render_reply(self, messages: Sequence[Message], turn: Turn) -> str:
         """What follows the model's turn, through these messages, up to where it writes again."""
+        self.images(images_in(messages))
         end = self.decode(turn.action[-1].ids[-1:]) if self.closes(turn) else ""
         return self._template.render_reply(messages, end, turn.speech)
 

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from verl_agentic.errors import InfrastructureError, InputError
+from verl_agentic.vision.images import for_chat_api
 
 CONNECTIONS = 64
 RETRIES = 6
@@ -99,7 +100,7 @@ class OpenAiClient:
         A limit that the server finds too high is halved, down to `at_least`. An optional field that it refuses is left
         out, in later requests too if that helps.
         """
-        refused = set(self.refused)
+        refused, request = set(self.refused), {**request, "messages": for_chat_api(request["messages"])}
         while True:
             sent = {name: value for name, value in request.items() if name.replace("top_log", "log") not in refused}
             # OpenAI's newer models take only the new name, and some servers silently ignore that one.

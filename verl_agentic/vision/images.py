@@ -7,6 +7,7 @@ import binascii
 import io
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +80,23 @@ def content_parts(message: Message) -> list[dict[str, str]]:
     for image, text in zip(images, texts + [""] * len(images), strict=False):
         parts += [{"type": "image", "image": image}, {"type": "text", "text": text}]
     return [part for part in parts if part.get("text") != ""] or parts
+
+
+def for_chat_api(messages: Iterable[Message]) -> list[Message]:
+    """The messages with their images as OpenAI's parts. Only a user's may have any, so results' follow in one."""
+    sent: list[Message] = []
+    for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
+        own = list(run)
+        if is_result and (images := images_in(own)):
+            own = [*({**each, "images": ()} for each in own), {"role": "user", "content": "", "images": images}]
+        for message in own:
+            sent.append({key: value for key, value in message.items() if key != "images"})
+            if message.get("images"):
+                sent[-1]["content"] = [
+                    {"type": "image_url", "image_url": {"url": part["image"]}} if "image" in part else part
+                    for part in content_parts(message)
+                ]
+    return sent
 
 
 @lru_cache(64)

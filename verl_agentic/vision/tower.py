@@ -16,7 +16,7 @@ def language_model(model: Any) -> Any:
 
 
 def encode(model: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-    """[image tokens, levels, width]. Level 0 is the embedding, and Qwen3-VL adds further ones after its first layers."""
+    """[image tokens, levels, width]. Level 0 is the embedding, and Qwen3-VL adds the others after its first layers."""
     base = model.base_model
     if model.config.model_type not in QWEN:
         return base.get_image_features(**inputs, return_dict=True).pooler_output.flatten(0, 1)[:, None]

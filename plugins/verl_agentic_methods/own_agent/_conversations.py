@@ -15,8 +15,17 @@ from verl_agentic import (
     Turn,
     add_to_message,
 )
-from verl_agentic_methods.own_agent._exchange import ApiError, ChatMessage, Choice, FunctionCall, Request, ToolCall
+from verl_agentic_methods.own_agent._exchange import (
+    ApiError,
+    ChatMessage,
+    Choice,
+    FunctionCall,
+    Request,
+    ToolCall,
+    UnsupportedError,
+)
 from verl_agentic_methods.own_agent._formats import format_instruction, json_opening, only_json
+from verl_agentic_methods.own_agent._images import split, with_images_apart
 
 
 @dataclass(eq=False)
@@ -72,7 +81,8 @@ class Conversations:
             while not await live.admit():  # The agent never sees a turn that a guard refuses.
                 turn = await self._sample(request, None)
         except InputError as error:  # The chat template cannot show these messages, or no call can be forced.
-            raise ApiError(str(error)) from None
+            has_images = any(split(message.content)[1] for message in request.messages)
+            raise UnsupportedError(f"{error}, so it") if has_images else ApiError(str(error)) from None
         said = self._as_message(turn, request)
         self.replies.append(Reply(request, turn, said))
         content = said.content.split(request.prefill, 1)[-1] if request.prefill else said.content
@@ -127,7 +137,7 @@ class Conversations:
                     return False
                 earlier.extended = True
                 self.live.return_to(earlier.turn)
-                only_results = all(message.role == "tool" for message in new)
+                only_results = all(message.role == "tool" and not split(message.content)[1] for message in new)
                 self.live.reply((self._results if only_results else self._for_template)(new, request.messages))
                 return True
         return False
@@ -166,7 +176,7 @@ class Conversations:
                 shown.append({"role": "user", "content": reply})
         if inline_results is not None:  # A prompt cannot end inside the model's message.
             shown.append({"role": "user", "content": inline_results})
-        return shown
+        return list(map(with_images_apart, shown))
 
     def _template_message(self, message: ChatMessage) -> Message:
         if not message.tool_calls:
@@ -205,4 +215,4 @@ class Conversations:
         for turn in unanswered.values():
             own = [identifier for identifier, caller in self._callers.items() if caller is turn]
             if texts.keys() >= set(own):
-                turn.results = [Result(texts[identifier]) for identifier in own]
+                turn.results = [Result(text, images=images) for text, images in (split(texts[each]) for each in own)]

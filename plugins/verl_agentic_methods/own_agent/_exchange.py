@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from verl_agentic import ToolSpec
+from verl_agentic import ImageError, ToolSpec
+from verl_agentic_methods.own_agent import _images
 
 Json = dict[str, Any]
 POLICY = "policy"
@@ -38,10 +39,16 @@ class RecipeError(ApiError):
 def _as_text(content: Any) -> Any:
     if not isinstance(content, list):
         return "" if content is None else content
+    if any(pictures := [isinstance(part, dict) and part.get("type") in _images.PART_TYPES for part in content]):
+        parts = zip(content, pictures, strict=True)
+        try:
+            return "".join(_images.as_text(part) if is_picture else _as_text([part]) for part, is_picture in parts)
+        except ImageError as error:
+            raise UnsupportedError(f"{error}, so it") from None
     for part in content:
         if not isinstance(part, dict) or not isinstance(part.get("text"), str):
             if isinstance(part, dict) and part.get("type") not in (None, "text", "input_text", "output_text"):
-                raise UnsupportedError(f"only text is served, so content of type {part['type']!r:.60}")
+                raise UnsupportedError(f"only text and images are served, so content of type {part['type']!r:.60}")
             raise ValueError("each part must be an object with its `text`")
     return "\n".join(part["text"] for part in content)
 
@@ -58,7 +65,7 @@ def as_list(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
-"""Text, given whole or in parts."""
+"""Text, given whole or in parts, with any images inside it."""
 Role = Annotated[
     Literal["system", "user", "assistant", "tool"],
     BeforeValidator(lambda role: "system" if role == "developer" else role),

@@ -64,6 +64,8 @@ class _Message(BaseModel):
             match block.get("type"), self.role:
                 case "text", _:
                     texts.append(_Text.read(block, place).text)
+                case "image", "user":
+                    texts.append(_ToolResult.read({"tool_use_id": "", "content": [block]}, place).content)
                 case "tool_use", "assistant":
                     use = _ToolUse.read(block, place)
                     calls.append(ToolCall(id=use.id, function=FunctionCall(name=use.name, arguments=use.input)))
@@ -75,7 +77,7 @@ class _Message(BaseModel):
                 case None | "tool_use" | "tool_result" as kind, _:
                     raise ApiError(f"{place}: a message from the {self.role} cannot have a block of type {kind}")
                 case kind, _:
-                    raise UnsupportedError(f"{place}: only text is served, so a block of type {kind!r:.60}")
+                    raise UnsupportedError(f"{place}: only text and images are served, so a block of type {kind!r:.60}")
         own = ChatMessage(role=self.role, content="\n".join(texts), tool_calls=calls)
         return [*results, own] if texts or not results else results
 

@@ -15,6 +15,7 @@ from verl_agentic_methods.own_agent._exchange import (
     refuse_used,
 )
 from verl_agentic_methods.own_agent._formats import format_instruction, only_json
+from verl_agentic_methods.own_agent._images import with_images_apart
 
 SIDE_MODEL_TOKENS = 1024
 """The limit on a side model's reply, if the request gives none."""
@@ -62,7 +63,11 @@ class Router:
         name = f"the side model '{request.model}'"
         refuse_used({f"tools for {name}": request.specs, f"a prefill for {name}": request.prefill})
         tree = self.conversations.live.tree
-        messages = add_to_message(list(map(_as_text, request.messages)), "system", format_instruction(request.schema))
+        messages = add_to_message(
+            [with_images_apart(_as_text(each)) for each in request.messages],
+            "system",
+            format_instruction(request.schema),
+        )
         self._side_replies += 1
         try:
             text = await model.chat(

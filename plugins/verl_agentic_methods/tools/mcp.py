@@ -19,6 +19,7 @@ class Mcp(Tool):
     """The tools of an MCP server: one that `command` starts, or one at `url`. The server is not sandboxed."""
 
     name = "mcp"
+    images_are_optional = True
 
     command: list[str] | None = Field(None, min_length=1)
     """A program and its arguments. Each rollout worker starts it, and talks to it over stdio."""
@@ -123,7 +124,8 @@ class _McpSession(ToolSession):
         parts = [_text_of_part(part) for part in reply.content]
         if not parts and reply.structured_content is not None:
             parts = [json.dumps(reply.structured_content, ensure_ascii=False)]
-        return Result("\n".join(parts), "error" if reply.is_error else "ok")
+        images = [f"data:image;base64,{part.data}" for part in reply.content if part.type == "image"]
+        return Result("\n".join(parts), "error" if reply.is_error else "ok", images=images)
 
     async def close(self) -> None:
         if not self.shared:

@@ -23,7 +23,7 @@ def add_inputs(data: TensorDict, model_type: str) -> None:
     """Adds verl's `multi_modal_inputs`, and each token's position in the text, and in time, height and width."""
     vision, rows = tu.get(data, "vision"), read_images(data)
     if vision:
-        inputs = (vision.inputs(own.urls) if own else {} for own in rows)
+        inputs: list[dict[str, torch.Tensor]] = [vision.inputs(own.urls) if own else {} for own in rows]
         data["multi_modal_inputs"] = NonTensorStack(*map(NonTensorData, inputs))
     if model_type in (QWEN if vision else ()) + NEED_POSITION_AXES:
         axes = []

@@ -4,6 +4,7 @@ import copy
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -192,9 +193,9 @@ class _VerlSession(ToolSession):
         except Exception as error:
             result = self._failure(tool, call, error, live)
         else:
-            if response.image or response.video:
-                raise InfrastructureError(f"{call.name} returned an image or a video, and only text works")
-            result = self._plugin._result(response.text or "", reward)
+            if response.video:
+                raise InfrastructureError(f"{call.name} returned a video, and only text and images work")
+            result = replace(self._plugin._result(response.text or "", reward), images=response.image or ())
         if live:
             data = self._agent_data
             reports_of(live.tree).add(call, reward, _copied(data.extra_fields | {"turn_scores": data.turn_scores}))
