@@ -27,7 +27,9 @@ PRIVATE_NAMES = {
     "verl.workers.rollout.base": ["_ROLLOUT_REGISTRY"],
     "verl.workers.engine.fsdp.transformer_impl": [
         "FSDPEngine._build_fsdp_module",
+        "FSDPEngine._build_lr_scheduler",
         "FSDPEngine._build_module",
+        "FSDPEngine._build_optimizer",
         "FSDPEngine._gradient_sync_context",
         "FSDPEngine._merged_lora_per_tensor_param",
     ],

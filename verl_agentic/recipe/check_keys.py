@@ -13,7 +13,7 @@ from verl_agentic.errors import nearest
 from verl_agentic.plugin.choices import Section, plugin_type
 from verl_agentic.recipe.compose import Draft, base_config
 from verl_agentic.recipe.files import GROUPS
-from verl_agentic.recipe.named_model import NamedModel
+from verl_agentic.recipe.named_model import NamedModel, Snapshots
 from verl_agentic.recipe.nested import ABSENT, Nested, as_list, is_interpolation, is_under, leaves, lookup
 from verl_agentic.recipe.recipe import KEYS, Recipe, default_keys
 from verl_agentic.recipe.verl_config import (
@@ -64,6 +64,8 @@ def read_keys(draft: Draft) -> Nested:
     defaults, models = default_keys(), keys.get("models", {})
     for name, model in models.items():  # An empty entry would leave no key for a resume to compare.
         models[name] = (model or {}) | {"roles": (model or {}).get("roles") or [name]}
+        if models[name].get("snapshots") == {}:
+            models[name]["snapshots"] = Snapshots().model_dump()
     return defaults | keys | {name: defaults[name] | keys.get(name, {}) for name in ("columns", "prices", "validation")}
 
 

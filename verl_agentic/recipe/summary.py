@@ -53,6 +53,7 @@ def _rows(recipe: Recipe) -> Iterator[tuple[str, str]]:
     yield "model", policy.model.path
     for name, model in recipe.models.items():
         weights = f"the frozen {model.frozen.path}" if model.frozen else model.path or policy.model.path
+        weights = "snapshots of the policy" if model.snapshots else weights
         yield f"  {name}", f"{weights}, as {', '.join(model.roles or [name])}"
     yield "backend", recipe.backend
     yield "training", f"{length}, {config.data.train_batch_size} tasks x {policy.rollout.n} episodes a step"

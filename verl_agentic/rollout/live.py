@@ -225,7 +225,7 @@ class LiveEpisode:
         opening = Opening(prefix, says, [calls] if isinstance(calls, str) else calls)
         sample = partial(self._writer.sample, blank, opening, [stop] if isinstance(stop, str) else stop, max_tokens)
         turn = await (sample_guarded(self._writer, self._guards, sample, self.rejected) if self._guards else sample())
-        if self.turn_cut_off and (cut_off_ends or not turn.action_tokens):
+        if self.turn_cut_off and (cut_off_ends or not self._writer.sampled):
             if not turn.action and len(self.episode.turns) > 1:  # Its context left no room for a token.
                 self.episode.turns.pop()
             self.end(StopReason.LENGTH)
