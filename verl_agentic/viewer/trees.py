@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from verl_agentic.episode import Episode, Group, Message, Result, Task, Turn
+from verl_agentic.rollout.decisions import DECISIONS
 
 _TITLE_LENGTH = 160
 
@@ -90,7 +91,9 @@ def _response_texts(episode: Episode, tokenizer: Tokenizer | None) -> Iterator[s
 
 def _other_texts(episode: Episode) -> Iterator[str | None]:
     yield from _reward_parts(episode)
-    yield from (text for name, value in episode.labels.items() for text in (name, _text(value)))
+    yield from (text for label in _labels(episode).items() for text in label)
+    yield _diff(episode)
+    yield from (text for _, decision in _decisions(episode) for text in decision.values())
     for turn in episode.turns:
         yield from (turn.role, turn.note, turn.state, *turn.signals)
         yield from (_message(message)["text"] for message in turn.context or ())
@@ -129,18 +132,41 @@ def _outcome(episode: Episode) -> dict[str, Any]:
 def _episode(episode: Episode, tokenizer: Tokenizer | None) -> dict[str, Any]:
     entropy_name, entropy = _entropy(episode)
     numbers = zip_longest(_trained_advantages(episode), entropy, _recorded(episode, "logprobs"))
+    decisions = _decisions(episode)
     return _outcome(episode) | {
         "id": episode.id,
         "parent": episode.parent and vars(episode.parent),
         "answer": episode.answer,
         "parts": _numbers(_reward_parts(episode)),
-        "labels": {name: _text(value) for name, value in episode.labels.items()},
+        "labels": _labels(episode),
+        "diff": _diff(episode),
         "trained": episode.trained,
         "replayed": episode.replayed,
         "trainFrom": episode.train_from,
         "entropyName": entropy_name,
-        "turns": [_turn(turn, numbers, tokenizer) for turn in episode.turns],
+        "turns": [
+            _turn(turn, numbers, tokenizer) | {"decisions": [each for at, each in decisions if at == index]}
+            for index, turn in enumerate(episode.turns)
+        ],
     }
+
+
+def _labels(episode: Episode) -> dict[str, str]:
+    """Those that have no place of their own on the page."""
+    placed = {"diff": _diff(episode) is not None, DECISIONS: episode.labels.get(DECISIONS) == [] or _decisions(episode)}
+    return {name: _text(value) for name, value in episode.labels.items() if not placed.get(name)}
+
+
+def _diff(episode: Episode) -> str | None:
+    return diff if isinstance(diff := episode.labels.get("diff"), str) else None
+
+
+def _decisions(episode: Episode) -> list[tuple[Any, dict[str, str]]]:
+    """The guards', each with the index of its turn. A label may hold anything."""
+    stored = episode.labels.get(DECISIONS)
+    if not isinstance(stored, list) or not all(isinstance(each, dict) and "turn" in each for each in stored):
+        return []
+    return [(each["turn"], {key: _text(each[key]) for key in each if key != "turn"}) for each in stored]
 
 
 def _entropy(episode: Episode) -> tuple[str, list[float]]:
@@ -180,6 +206,7 @@ def _turn(turn: Turn, numbers: Iterator[tuple[Any, ...]], tokenizer: Tokenizer |
             for call, result in zip_longest(turn.calls, turn.results[: len(turn.calls)])
         ],
         "reply": _reply(turn),
+        "userTurns": _user_turns(turn),
         "reward": rounded(turn.reward),
         "signals": _numbers(turn.signals),
         "state": turn.state,
@@ -194,6 +221,15 @@ def _reply(turn: Turn) -> list[dict[str, str]]:
     if isinstance(turn.reply, str):
         return [{"role": "reply", "text": turn.reply}]
     return [*map(_message, turn.reply or ())]
+
+
+def _user_turns(turn: Turn) -> list[int]:
+    """Which messages of its reply are a user's own. A tool manager may give results in that role too."""
+    messages, results = _reply(turn), 0
+    if turn.calls and messages and messages[0]["role"] == "user":  # They come first: all in one, or one each.
+        in_one = all(result.text in messages[0]["text"] for result in turn.results)
+        results = 1 if in_one else len(turn.calls)
+    return [index for index, message in enumerate(messages) if message["role"] == "user" and index >= results]
 
 
 def _message(message: Message) -> dict[str, str]:

@@ -14,10 +14,17 @@ export function showEpisode({ episode, scale }, { chooseEpisode }) {
   const turns = episode.turns.map((turn, index) => {
     const start = position;
     position += turn.sampled.length + turn.observed;
-    return [turn.context && context(turn, index), turnCard(turn, index, start, episode, scale)];
+    const said = turn.userTurns.map((place) => el("div.user", null, message(turn.reply[place])));
+    return [turn.context && context(turn, index), turnCard(turn, index, start, episode, scale, chooseEpisode), said];
   });
   const sharesAll = episode.parent != null && episode.parent.tokens >= position;
-  fill(byId("episode"), outcome(episode, chooseEpisode), turns, sharesAll && el("p", null, forkMark(episode)));
+  fill(
+    byId("episode"),
+    outcome(episode, chooseEpisode),
+    turns,
+    sharesAll && el("p", null, forkMark(episode)),
+    episode.diff != null && diff(episode.diff),
+  );
 }
 
 const forkMark = ({ parent }) =>
@@ -75,7 +82,7 @@ function context({ context: messages, hinted }, turnIndex) {
   );
 }
 
-function turnCard(turn, index, start, episode, scale) {
+function turnCard(turn, index, start, episode, scale, chooseEpisode) {
   const credit = mean(turn.advantage);
   const forkAt = episode.parent ? episode.parent.tokens - start : -1; // In this turn's tokens.
   const isInherited = forkAt >= turn.sampled.length;
@@ -104,8 +111,43 @@ function turnCard(turn, index, start, episode, scale) {
     isUnplaced && el("p.note", null, forkMark(episode), `after ${count(forkAt, "token")} of this turn`),
     el("pre.action", null, turn.tokens ? tokenSpans(turn, start, episode, scale) : plainText),
     forksInReply && el("p", null, forkMark(episode)),
+    turn.decisions.map((each) => decision(each, chooseEpisode)),
     turn.calls.map(call),
-    turn.calls.length ? fullReply(turn) : turn.reply.map(message),
+    turn.calls.length ? fullReply(turn) : turn.reply.filter((_, place) => !turn.userTurns.includes(place)).map(message),
+  );
+}
+
+function decision({ guard, verdict, call: name, reason, details, sample }, chooseEpisode) {
+  return el(
+    "div.decision",
+    { "data-verdict": verdict },
+    el(
+      "div.head",
+      null,
+      el("b", null, verdict),
+      el("span", null, name ?? "the turn"),
+      el("span.note", null, `by ${guard}`),
+      sample && el("button.link", { onclick: () => chooseEpisode({ id: sample }) }, `rejected sample ${sample}`),
+    ),
+    reason && el("pre", null, reason),
+    details && el("details", null, el("summary", null, "Details"), el("pre", null, details)),
+  );
+}
+
+/** A workspace's changes, as a unified diff. */
+function diff(text) {
+  const lines = text ? text.split(/(?<=\n)/) : [];
+  // A removed line may start with "-- " too, so a file's two names count only before a hunk.
+  const namesFile = (at) => lines[at]?.startsWith("--- ") && lines[at + 2]?.startsWith("@@") && lines[at + 1][0] === "+";
+  const kinds = lines.map((line, at) =>
+    namesFile(at) || namesFile(at - 1) ? "file" : { "+": "added", "-": "removed", "@": "hunk" }[line[0]],
+  );
+  const [added, removed] = ["added", "removed"].map((kind) => kinds.filter((each) => each === kind).length);
+  return el(
+    "details.diff",
+    { open: "" },
+    el("summary", null, text ? `Changes to the workspace: +${added} -${removed}` : "No change to the workspace"),
+    el("pre", null, lines.map((line, at) => el("span", { "data-line": kinds[at] }, line))),
   );
 }
 
