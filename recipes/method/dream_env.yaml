@@ -1,6 +1,6 @@
 # @package _global_
 # DreamGym (arXiv 2511.03773): a world model answers the calls in training, and harder tasks are written on the way.
-example: refunds
+example: selective
 example_overrides:
   - agentic.environment.model=HuggingFaceTB/SmolLM2-360M-Instruct
   - agentic.environment.reasons=false

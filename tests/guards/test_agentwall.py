@@ -130,5 +130,5 @@ def test_rules_that_cannot_work_are_refused():
         AgentWall(deny=ALL).check(Setup())
     with pytest.raises(ValueError, match="do nothing without each other"):
         AgentWall(allow=ALL, sensitive=ALL).check(Setup())
-    with pytest.raises(InputError, match="'sendd', which does not exist. Did you mean 'send'"):
+    with pytest.raises(InputError, match=r"'sendd', which does not exist\. Did you mean 'send'"):
         runs(AgentWall(allow=ALL, deny=[{"tool": "sendd"}]), SEND)

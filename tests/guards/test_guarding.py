@@ -45,6 +45,17 @@ def test_a_penalty_is_no_part_of_an_accuracy_that_the_environment_gives():
     assert (episode.accuracy, episode.total_reward) == pytest.approx((1, 0.9))
 
 
+def test_a_penalty_stays_small_where_it_is_all_that_a_group_differs_by():
+    """Or a policy that cannot yet succeed would learn to call nothing."""
+
+    async def strategy(tree):
+        return [await tree.start().finish(), await tree.start().finish()]
+
+    keys = {"guards": [against("bad")], "strategy": Growing(function=strategy), **noting([], send="")}
+    make_plugin("advantage", "grpo").assign(groups := grow_groups(in_order(BAD, "0", "0"), **keys), Context())
+    assert [episode.advantages[0] for episode in groups[0].episodes] == pytest.approx([-0.1, 0.1], abs=1e-5)
+
+
 def test_a_turn_with_a_refused_call_runs_none_and_parallel_calls_see_each_other():
     log = []
     episode = play(in_order(GOOD + GOOD, GOOD, "5"), guards=[Deciding(decide=once)], **noting(log, send="sent"))

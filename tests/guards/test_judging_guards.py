@@ -63,7 +63,8 @@ def test_a_verdict_that_cannot_be_read_blocks(reply):
 
 
 def test_an_empty_reply_is_a_failure_and_a_call_too_long_to_read_is_refused():
-    assert policed(teacher(" "), CANCEL, log=(log := [])).stop is StopReason.FAILURE
+    log = []
+    assert policed(teacher(" "), CANCEL, log=log).stop is StopReason.FAILURE
     episode = policed(teacher("Verdict: pass"), line("cancel", "A" * 99), log=log, max_chars=64)
     assert (log, texts(episode)) == ([], ["Refused: the call is too long to be checked."])
 

@@ -19,6 +19,7 @@ from verl_agentic.evaluation.sft_export import SftExporter
 from verl_agentic.runs.metrics import summarize
 from verl_agentic.training.advantage import assign_advantages
 from verl_agentic.training.mini_batch import MiniBatch
+from verl_agentic_methods._shared.episodes import for_replay
 from verl_agentic_methods.basic.grpo import Grpo
 from verl_agentic_methods.guards.severa import Conformance, Contract
 
@@ -91,6 +92,7 @@ def test_a_rejected_sample_is_credited_by_each_fork_that_trains_its_turn():
         return [root, *forks]
 
     group = grown(in_order(BAD, GOOD, "5", "5", "5", "5"), strategy=Growing(function=strategy))
+    group.episodes.append(for_replay(group.episodes[0], "replay", {}))
     assign_advantages([Reinforce()], [group], Context())
     assert set(group.episodes[1].advantages) == {0.9 + 0.9}
 

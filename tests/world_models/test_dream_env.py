@@ -89,7 +89,7 @@ def test_an_agent_with_tools_of_its_own_and_a_bad_file_are_refused(tmp_path):
     with pytest.raises(ValueError, match="they would be real"):
         DreamEnv(model=world()).check(Setup(plugins=[make_plugin("agent", "own_agent", command="true")]))
     (file := tmp_path / "tasks.jsonl").write_text('\n{"question": "?"}')
-    with pytest.raises(InputError, match="tasks.jsonl, line 2: not a tree"):
+    with pytest.raises(InputError, match=r"tasks\.jsonl, line 2: not a tree"):
         DreamEnv(model=world(), episode_files=[file]).check(Setup())
 
 

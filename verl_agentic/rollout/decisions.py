@@ -62,7 +62,9 @@ def credit_rejected(groups: Sequence[Group]) -> None:
         for episode in group.episodes if credit else ():
             turns = {each["sample"]: each["turn"] for each in decisions(episode) if each.get("sample") in credit}
             for sample, turn in turns.items():
-                credit[sample] += _trained_advantage(episode, turn)
+                # A replayed episode names the samples of its own step, whose ids recur.
+                if f"{episode.id}.".startswith(sample.rpartition("/")[0] + "."):
+                    credit[sample] += _trained_advantage(episode, turn)
         for episode in group.episodes:
             if episode.id in credit:
                 episode.advantages = credit[episode.id]

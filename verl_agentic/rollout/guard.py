@@ -62,7 +62,8 @@ class History:
 class Guard(Plugin):
     """Allows a call, refuses it with a reason, or has its turn sampled again.
 
-    If it refuses one call of a turn, none runs. So does a guard that raises, unless the infrastructure is the cause.
+    If it refuses one call of a turn, none runs. An exception refuses too, or fails the episode if it is the
+    infrastructure's.
     """
 
     kind: ClassVar[str] = "guard"

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import PositiveInt
 
-from verl_agentic import Agent, LiveEpisode, Loss, Need, Setup, SideModel
+from verl_agentic import Agent, LiveEpisode, Loss, Setup, SideModel
 from verl_agentic_methods._shared.judging import QUOTING_NOTE, ask_within_context, quoted
 from verl_agentic_methods.world_models._lookahead import look_ahead
 from verl_agentic_methods.world_models._model import CHANGE, RESULT, Trace, WorldModel
@@ -50,11 +50,10 @@ class WorldModelAgent(WorldModel, Agent):
                 raise ValueError(
                     f"its turns are chosen and not sampled, so the {plugin} would be wrong. Use method=wma"
                 )
-            if Need.FORKS in plugin.needs() and plugin.kind == "strategy":
-                raise ValueError(f"it writes each turn whole, so the {plugin} cannot fork it")
 
     async def step(self, live: LiveEpisode) -> None:
-        tried = [await live.imagine() for _ in range(self.samples)]
+        is_begun = live.episode.parent and live.episode.parent.tokens > live.episode.tokens
+        tried = [await live.imagine() for _ in range(0 if is_begun else self.samples)]
         await _all(imagined.generate() for imagined in tried)
         alike = defaultdict(list)
         for imagined in (imagined for imagined in tried if not imagined.done):
@@ -63,7 +62,7 @@ class WorldModelAgent(WorldModel, Agent):
             texts = [imagined.episode.turns[-1].text for imagined in candidates]
             scores = await _all(self._score(imagined) for imagined in candidates) if texts[1:] else [0.0]
             await live.write(texts[scores.index(max(scores))], trained=True)
-        else:  # Every sample ran out of tokens.
+        else:  # Every sample ran out of tokens, or it was forked inside this turn, which goes on as it began.
             await live.generate()
         if not live.done and not await live.call_tools():
             live.end()

@@ -1,4 +1,4 @@
-"""Rules for the toy game, and a prober that needs no skill."""
+"""Rules for the toy game, and a reasoner that needs no skill."""
 
 from verl_agentic import SideModel
 from verl_agentic_methods.verifiers.prore import ProRe
@@ -22,10 +22,13 @@ def tosses(episode, task):
 
 class Tossing(SideModel):
     async def chat(self, messages, **settings):
-        return '{"name": "coin", "arguments": {"letter": "A"}}'
+        return '{"name": "coin", "arguments": {"letter": "A"}} ' + "." * len(messages[0]["content"][-900:])
+
+    async def choose(self, messages, options):
+        return [float(len(messages[0]["content"]) % 2), 0.5]
 
 
 class ToyProRe(ProRe):
     name = "toy_prore"
 
-    evaluator: SideModel | None = Tossing(path="tossing")
+    model: SideModel = Tossing(path="tossing")
