@@ -61,6 +61,25 @@ class _Index(ToolSession):
         return _family(self.task).find(call.arguments["query"], self.task.extra["topic"], self.task.extra["bits"])
 
 
+class Charts(Clues):
+    """The past cases and the lookups of `clinic`."""
+
+    name = "charts"
+
+    async def setup(self) -> Sequence[ToolSpec]:
+        (spec,) = await super().setup()
+        return [ToolSpec(name, spec.description, spec.parameters) for name in ("match", "lookup")]
+
+    async def open(self, task: Task, seed: int) -> ToolSession:
+        return _Chart(task)
+
+
+class _Chart(_Index):
+    async def call(self, call: Call) -> str:
+        task = self.task
+        return _family(task).retrieve(call.name, call.arguments["query"], task.answer, task.extra["found"])
+
+
 class Go(Tool):
     """The call that `rooms` answers."""
 

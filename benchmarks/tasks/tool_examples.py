@@ -1,4 +1,4 @@
-"""The tasks of the recipes python, textworld and reasoning_gym."""
+"""The tasks of the recipes python, textworld and reasoning_gym, and seeds for other games."""
 
 import math
 import random
@@ -37,5 +37,6 @@ def files() -> Files:
     return (
         split("python", python_tasks(160), held_out=32)
         | split("textworld", textworld_tasks(40), held_out=8)
+        | split("seeds", [{"seed": seed} for seed in range(80)], held_out=16)
         | split("reasoning_gym", reasoning_tasks(80), held_out=16)
     )

@@ -24,6 +24,7 @@ EXEMPT = {
     "action_match": "It reads calls, and no answer.",
     "judge": "Its scores are those of the model that the user names.",
     "craft_gui": "It is a sum of the three above.",
+    "deep_dxsearch": "Its answer is a list of up to five, so it hedges by design.",
     "reported": "Its scores are those of the user's agent.",
 }
 VERIFIERS = {

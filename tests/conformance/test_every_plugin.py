@@ -27,12 +27,16 @@ MCP_SERVER = str(Path(__file__).parents[1] / "tools" / "mcp_server.py")
 
 SKIPPED_CHECKS = {
     "reward-mars2": ({"order"}, "It is defined over solutions in the order that they were made."),
+    "reward-deep_dxsearch": ({"cheating"}, "Its answer is a list of up to five, so it hedges by design."),
     "reward-reported": ({"cheating"}, "Its scores are those of the user's agent."),
     "reward-verl": ({"cheating"}, "Its scores are verl's, for the data sources that verl knows."),
     "loss-verl.clip_cov": ({"order", "state", "micro_batches", "padding", "idle_rows"}, "verl draws tokens at random."),
     "loss-verl.kl_cov": ({"micro_batches", "idle_rows"}, "verl ranks the tokens of each micro-batch."),
 }
 """The only exceptions. No plugin is left out whole."""
+ELSEWHERE = ("environment-gem", "environment-textarena", "environment-verifiers", "tool-scienceworld")
+"""`make test-environments` checks these, as they need another Python or start slowly."""
+DATA = Path(__file__).parents[2] / "recipes" / "data"
 
 
 def build(key, **parameters):
@@ -78,6 +82,12 @@ def parameters_for(key, folder, request):
             return {"dro_beta": 0.1}
         case "reward-compute_score":
             return {"path": USER_CODE}
+        case "tool-encyclopedia":
+            return {"corpus": written(folder / "corpus.jsonl", '{"title": "2", "abstract": "Even.", "text": "Prime."}')}
+        case "tool-medical_records":
+            return {name: DATA / f"diagnosis_{name}.jsonl" for name in ("diseases", "cases")}
+        case "tool-openenv":
+            return {"app": "tests.environments.openenv_stand_in:app"}
         case "tool-function":
             return {"path": USER_CODE, "function": "shout"}
         case "tool-gym":
@@ -151,7 +161,7 @@ def case(key):
     return pytest.param(key, marks=[] if is_quick else [pytest.mark.slow])
 
 
-@pytest.mark.parametrize("key", [case(key) for key in PLUGINS])
+@pytest.mark.parametrize("key", [case(key) for key in PLUGINS if key not in ELSEWHERE])
 def test_it_conforms(key, tmp_path, request):
     """Nothing filters the registry, so a new plugin that cannot be built fails here until it is given what it needs."""
     plugin = build(key, **parameters_for(key, tmp_path, request))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from benchmarks.arena.families.advised import Advised
+from benchmarks.arena.families.clinic import Clinic
 from benchmarks.arena.families.desk import Desk
 from benchmarks.arena.families.dreams import Dreams
 from benchmarks.arena.families.quiz import Quiz
@@ -143,6 +144,13 @@ FAMILIES: dict[str, Family] = {
         max_turns=3,
         steps=10,
         budget=800,
+    ),
+    "clinic": Clinic(
+        about="A diagnosis takes the one match of three that fits the topic, and lookups among its three candidates.",
+        max_turns=6,
+        steps=14,
+        budget=4000,
+        test_tasks=128,
     ),
     "team": Quiz(
         about="One-word answers, for roles that answer together, review each other or pass a question on.",
