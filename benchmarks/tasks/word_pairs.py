@@ -1,4 +1,4 @@
-"""The tasks of the recipe two_models. No held-out word is in training."""
+"""The tasks of the recipes two_models, of which no held-out word is in training, and opponent_pool."""
 
 import random
 from itertools import permutations
@@ -24,5 +24,12 @@ def pairs(words: str, count: int) -> list[Row]:
     ]
 
 
+def duels() -> list[Row]:
+    questions = ("{}, {} or {}?".format(*moves) for moves in permutations(["rock", "paper", "scissors"]))
+    return [{"prompt": [*EXAMPLES, {"role": "user", "content": question}]} for question in questions]
+
+
 def files() -> Files:
-    return split("word_pairs", pairs(HELD_OUT, 48) + pairs(TRAINING, 96), held_out=48)
+    return split("duel", duels(), held_out=2) | split(
+        "word_pairs", pairs(HELD_OUT, 48) + pairs(TRAINING, 96), held_out=48
+    )
