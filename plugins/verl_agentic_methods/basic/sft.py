@@ -17,6 +17,7 @@ class Sft(Loss):
     """
 
     name = "sft"
+    imitates = True
 
     agg: Aggregation | None = "token-mean"
     """How tokens are averaged. With null, verl's `loss_agg_mode` decides."""

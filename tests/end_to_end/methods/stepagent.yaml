@@ -1,0 +1,2 @@
+both: ["data.train_files={here}/stepagent.jsonl"]
+without: [method=stepagent, agentic.loss.beta=0]
