@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field, replace
 from random import Random
-from typing import TYPE_CHECKING, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self
 from weakref import WeakValueDictionary
 
 from verl_agentic import (
@@ -24,8 +25,6 @@ from verl_agentic import (
 
 if TYPE_CHECKING:
     from verl_agentic_methods.conversations._speaker import Speaker
-
-E = TypeVar("E", bound=Environment)
 
 END = "###STOP###"
 """With this a user ends the conversation, after any last words. It is τ²-bench's marker, which models know."""
@@ -80,6 +79,10 @@ class Dialogue(Environment):
     async def user_call(self, call: Call) -> Result:
         return Result("Error: you have no tools.", "invalid")
 
+    async def setting(self) -> Observation:
+        """What the policy is shown before the user speaks."""
+        return await self.inner.open()
+
     async def answer_calls(self, turn: Turn) -> Observation | None:
         return await self.inner.step(turn)
 
@@ -92,14 +95,15 @@ class Dialogue(Environment):
     # The environment.
 
     async def open(self) -> Observation:
-        first = await self.inner.open()
+        first = await self.setting()
         said = (each for each in self.task.prompt if each["role"] in ("user", "assistant") and each["content"])
         self.events += [Event(each["role"], each["content"]) for each in said]
-        messages = [{"role": "user", "content": first.reply}] if isinstance(first.reply, str) else first.reply or []
         if any(each["role"] == "user" for each in self.task.prompt):
             return first
-        shown = [each for each in messages if each["content"]]
-        return Observation([*shown, {"role": "user", "content": await self.first_message()}], state=first.state)
+        text = await self.first_message()
+        if isinstance(first.reply, list):
+            return replace(first, reply=[*first.reply, {"role": "user", "content": text}])
+        return replace(first, reply=f"{first.reply}\n\n{text}" if first.reply else text)
 
     async def first_message(self) -> str:
         async with self._opening.lock:
@@ -121,6 +125,12 @@ class Dialogue(Environment):
         text, left = await self._listen()
         return Observation([{"role": "user", "content": text}] if text else None, done=left)
 
+    async def step_with(
+        self, handler: Callable[[Call], Awaitable[Result]], turn: Turn, offered: Collection[str] | None = None
+    ) -> Observation:
+        self.turn = turn.action[-1]
+        return await self.inner.step_with(handler, turn, offered)
+
     def fork(self, episode: Episode) -> Self:
         other = super().fork(episode)
         ends = [turn.action[-1] for turn in episode.turns if turn.action]
@@ -130,7 +140,7 @@ class Dialogue(Environment):
         return other
 
     def note(self, event: Event) -> None:
-        self.events.append(Event(event.author, event.text, event.call, event.failed, self.turn))
+        self.events.append(replace(event, turn=self.turn))
 
     def heard(self) -> list[Event]:
         """What the user knows of: the messages, and its own calls."""
@@ -165,10 +175,3 @@ def as_message(event: Event) -> Message:
     if event.call is None:
         return {"role": event.author, "content": event.text}
     return {"role": "tool", "name": event.call.name, "content": event.text}
-
-
-def find_wrapped(environment: Environment, kind: type[E]) -> E:
-    """The environment of this class: the given one, or one that it wraps."""
-    while not isinstance(environment, kind):
-        environment = environment.inner
-    return environment

@@ -120,7 +120,7 @@ def with_brief(instructions: str, brief: object) -> str:
 
 
 def _as_the_user_sees(events: Sequence[Event], max_chars: int) -> list[Message]:
-    """The user model is the chat's assistant. The policy's text can neither end the dialogue nor pass as a template's."""
+    """The user model is the chat's assistant. The policy's text loses what could end the dialogue or a message."""
     said = [("user", GREETING)] if not events or events[0].author == "user" else []
     for event in events:
         if event.call:

@@ -66,6 +66,7 @@ class PolicyGym(Sandboxed, EnvironmentBuilder):
     paper = PAPER
     evidence = "code"
     opens_episodes: ClassVar[bool] = True
+    brings_tools: ClassVar[bool] = True
 
     id: str | None = None
     """An id that Gymnasium knows, for rows without `env`."""

@@ -1,0 +1,1 @@
+raise RuntimeError("the real one loads LiteLLM, which goes online")
