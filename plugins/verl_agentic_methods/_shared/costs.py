@@ -13,12 +13,13 @@ from verl_agentic import Array, Context, Episode, Group, Shaper
 from verl_agentic_methods._shared.statistics import standard_scores
 
 MIN_STD = "min_std"
+USUAL_MIN_STD = 0.5
 
 
 class CostShaper(Shaper):
     """A shaper whose costs or bonuses are meant to matter less than being right."""
 
-    min_std: NonNegativeFloat = 0.5
+    min_std: NonNegativeFloat = USUAL_MIN_STD
     """The least deviation that a group's rewards are divided by, so that a cost stays small where all are right.
 
     It is multiplied by the group's largest unshaped reward, if that is above 1. With 0, the division is plain GRPO's.
@@ -47,5 +48,11 @@ def relative_rewards(episodes: Sequence[Episode], *, scale: bool = True, ddof: i
 
 
 def min_std(episodes: Iterable[Episode]) -> float:
-    """The least that these episodes' rewards may be divided by. It is 0 unless a shaper added costs."""
-    return max((float(episode.arrays.get(MIN_STD, 0.0)) for episode in episodes), default=0.0)
+    """The least that these episodes' rewards may be divided by. It is 0 unless a shaper or a guard added costs."""
+    episodes = list(episodes)
+    floors = [float(episode.arrays.get(MIN_STD, 0.0)) for episode in episodes]
+    penalties = [sum(turn.signals.get("guard_penalty", 0.0) for turn in episode.turns) for episode in episodes]
+    if any(penalties):
+        unguarded = (abs(episode.total_reward + paid) for episode, paid in zip(episodes, penalties, strict=True))
+        floors.append(USUAL_MIN_STD * max(1.0, *unguarded))
+    return max(floors, default=0.0)
