@@ -21,6 +21,9 @@ pytestmark = pytest.mark.slow
 
 EXEMPT = {
     "format": "It judges the form, whatever the answer.",
+    "tau2": "It reads the database, and no answer.",
+    "journey": "It reads calls, and no answer.",
+    "policy_gym": "It plays the submitted code, and reads no answer.",
     "action_match": "It reads calls, and no answer.",
     "judge": "Its scores are those of the model that the user names.",
     "craft_gui": "It is a sum of the three above.",

@@ -8,6 +8,7 @@ import pytest
 
 from tests.conformance.stand_ins import Commands, RandomSideModel, sandbox_fusion_url
 from tests.conformance.test_cheating import EXAMPLES, sql_examples
+from tests.conversations.helpers import conformance_case
 from tests.kit.mocks import teacher
 from tests.kit.templates import real_chat
 from tests.tools.helpers import task_with
@@ -164,10 +165,10 @@ def case(key):
 @pytest.mark.parametrize("key", [case(key) for key in PLUGINS if key not in ELSEWHERE])
 def test_it_conforms(key, tmp_path, request):
     """Nothing filters the registry, so a new plugin that cannot be built fails here until it is given what it needs."""
-    plugin = build(key, **parameters_for(key, tmp_path, request))
+    plugin, own = conformance_case(key) or (build(key, **parameters_for(key, tmp_path, request)), {})
     skipped, _ = SKIPPED_CHECKS.get(key, (set(), ""))
     assert set(checks_for(plugin)) > skipped
-    check_plugin(plugin, skip=skipped, **{"after": suppliers(plugin)} | arguments_for(key, tmp_path))
+    check_plugin(plugin, skip=skipped, **{"after": suppliers(plugin)} | arguments_for(key, tmp_path) | own)
 
 
 @pytest.mark.slow

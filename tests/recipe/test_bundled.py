@@ -52,6 +52,10 @@ def what_a_backend_sees(name, overrides, recipe):
 @pytest.mark.parametrize("name", sorted({*SHELF.names(), *SHELF.names("method")}))
 def test_bundled(project, checked, name):
     stand_in = stand_ins(project) if name.startswith("cluster/") else []
+    if name == "cluster/tau2_retail":
+        hotel = BUNDLED / "data" / "hotel"
+        stand_in += [f"data.{split}_files={hotel / split}.jsonl" for split in ("train", "val")]
+        stand_in += [f"agentic.environment.domain_path={hotel}", "agentic.environment.domain=null"]
     on_cpu = load_recipe(name, ["backend=cpu", *stand_in])
     check_with_verl(on_cpu)
     for backend in ("fsdp", "megatron"):

@@ -34,7 +34,7 @@ def check_template(recipe: Recipe) -> None:
     """Refuses a chat template that is not Jinja, hides tools or results, or whose calls the tool manager can't read."""
     config, model = recipe.config, recipe.config.actor_rollout_ref.model
     managers = [
-        env.tool_manager for env in recipe.environments.values() if env.tools and env.tool_manager.uses_template
+        env.tool_manager for env in recipe.environments.values() if env.has_tools and env.tool_manager.uses_template
     ]
     source = model.custom_chat_template or (managers and _chat_template(model.tokenizer_path or model.path))
     if not source:

@@ -94,6 +94,12 @@ class EnvironmentConfig(EnvironmentKeys):
         builders = [plugin for plugin in self.environment.walk() if isinstance(plugin, EnvironmentBuilder)]
         return not any(each.opens_episodes for each in builders) and not any(tool.is_environment for tool in self.tools)
 
+    @property
+    def has_tools(self) -> bool:
+        """Whether the recipe lists any, or its environment brings some."""
+        builders = [plugin for plugin in self.environment.walk() if isinstance(plugin, EnvironmentBuilder)]
+        return bool(self.tools) or any(each.brings_tools for each in builders)
+
     def own_plugins(self) -> list[Plugin]:
         return [*self.tools, self.tool_manager, self.agent, self.environment, *self.guards, *self.rewards]
 

@@ -114,6 +114,8 @@ class EnvironmentBuilder(Plugin):
     """Whether its observations carry rewards, so that the recipe needs no verifier."""
     opens_episodes: ClassVar[bool] = False
     """Whether its first observation says what to do, so that a task needs no prompt."""
+    brings_tools: ClassVar[bool] = False
+    """Whether its first observation has `tools`, so that the chat template is checked for them before the run."""
 
     @abstractmethod
     def build(self, tools: Environment, task: Task, seed: int) -> Environment:

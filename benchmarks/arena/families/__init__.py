@@ -9,6 +9,7 @@ from benchmarks.arena.families.dreams import Dreams
 from benchmarks.arena.families.quiz import Quiz
 from benchmarks.arena.families.rooms import Rooms
 from benchmarks.arena.families.search import Search
+from benchmarks.arena.families.tastes import Tastes
 from benchmarks.arena.family import Family
 
 SELECTIVE = Search(
@@ -150,6 +151,13 @@ FAMILIES: dict[str, Family] = {
         max_turns=6,
         steps=14,
         budget=4000,
+        test_tasks=128,
+    ),
+    "tastes": Tastes(
+        about="A user has six hidden traits, of which two settle the right plan. There is time for two questions.",
+        max_turns=3,
+        steps=24,
+        budget=5400,
         test_tasks=128,
     ),
     "team": Quiz(
