@@ -1,5 +1,6 @@
 # @package _global_
-# CoMAS (arXiv 2510.08529), with shared weights: solver and critic are rewarded by a scorer, and not by the truth.
+# CoMAS (arXiv 2510.08529): solver and critic are rewarded by a scorer, and not by the truth.
+# They share the policy unless `agentic.models` casts them.
 example: two_sums
 actor_rollout_ref:
   rollout: {n: 1}

@@ -1,5 +1,6 @@
 # @package _global_
-# MAGRPO (arXiv 2508.04652), with shared weights: roles answer at once, for one team reward, in a tree of joint actions.
+# MAGRPO (arXiv 2508.04652): roles answer at once, for one team reward, in a tree of joint actions.
+# They share the policy unless `agentic.models` casts them.
 example: two_sums
 actor_rollout_ref:
   rollout: {n: 4}

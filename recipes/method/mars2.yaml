@@ -1,5 +1,5 @@
 # @package _global_
-# MARS² (arXiv 2604.14564), with one policy: a search over solutions and their revisions.
+# MARS² (arXiv 2604.14564): a search over solutions and their revisions, by one model unless `agents` names more.
 example: selective
 agentic:
   strategy: {name: mars2}

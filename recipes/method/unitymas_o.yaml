@@ -1,5 +1,6 @@
 # @package _global_
-# UnityMAS-O, with shared weights and no critic: a workflow of roles, in which each call has a reward of its own.
+# UnityMAS-O, without a critic: a workflow of roles, in which each call has a reward of its own.
+# They share the policy unless `agentic.models` casts them.
 example: two_sums
 agentic:
   max_turns: 13
