@@ -37,6 +37,7 @@ def train_and_test(side: Side, lr: float, seed: int) -> Measures:
     order = TaskOrder({"default": tasks}, {"default": 1}, seed, shuffle=True)
     with LocalWorkers(recipe, reader.chat) as workers:
         run, steps = Run(recipe, order, engine, engine.generator, workers, notify=_stop), 0
+        run.notify = lambda news: None  # What a searcher says is no fault. The fault monitor keeps `_stop`.
         if side.trains:
             held_out = draw_tasks(side.tasks, "validation", VALIDATION_TASKS, seed)
             steps = _spend_budget(run, engine, family, held_out, recipe.config.trainer.test_freq)

@@ -1,9 +1,19 @@
 from pathlib import Path
 
-from benchmarks.tasks import arithmetic, decisions, lookup, operators, pets, retrieval, tool_examples, word_pairs
+from benchmarks.tasks import (
+    arithmetic,
+    capitals,
+    decisions,
+    lookup,
+    operators,
+    pets,
+    retrieval,
+    tool_examples,
+    word_pairs,
+)
 
 FOLDER = Path(__file__).parents[2] / "recipes" / "data"
-GENERATORS = (arithmetic, decisions, lookup, operators, pets, retrieval, tool_examples, word_pairs)
+GENERATORS = (arithmetic, capitals, decisions, lookup, operators, pets, retrieval, tool_examples, word_pairs)
 
 if __name__ == "__main__":
     for generator in GENERATORS:

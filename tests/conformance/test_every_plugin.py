@@ -117,6 +117,10 @@ def arguments_for(key, folder):
         case "strategy", "stepagent":
             steps = [("assistant", "call 0"), ("tool", "2"), ("assistant", "5")]
             return {"tasks": [task_with("5", demonstration=[{"role": role, "content": text} for role, text in steps])]}
+        case "searcher", "mass":
+            return {"after": [build("agent-mass")]}
+        case "searcher", "meta_ttl":
+            return {"after": [build("strategy-meta_ttl", attempts=2)]}
         case "agent", "tool_r1":
             return {"after": [build("tool-tool_r1"), build("tool-calculator")], "tasks": [task_with()]}
         case "tool", "tool_r1":

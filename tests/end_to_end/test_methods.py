@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.runs import sampled_ids
+from tests.end_to_end.switches import WITHOUT_GRADIENT
 from verl_agentic.adapter.launch.supervisor import end_session
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
@@ -23,7 +24,7 @@ AT_TURNS, IN_TURNS = ["arpo", "aepo", "at2po", "trace", "tree_grpo"], ["appo", "
 METHODS = [*AT_TURNS, *IN_TURNS, "mars2", "eapo", "akbe", "bapo", "a2fm", "gae", "igpo", "dapo", "self_play_po"]
 METHODS = os.environ.get("METHODS", "").split() or METHODS
 if METHODS == ["all"]:
-    METHODS = sorted({file.stem for file in ROOT.glob("recipes/method/*.yaml")} - {"grpo"})
+    METHODS = sorted({file.stem for file in ROOT.glob("recipes/method/*.yaml")} - {"grpo"} - WITHOUT_GRADIENT)
 
 
 @pytest.fixture(scope="module")

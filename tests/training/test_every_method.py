@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.end_to_end.runs import TOY
-from tests.end_to_end.switches import METHOD_FILES, switched_off, switched_on
+from tests.end_to_end.switches import METHOD_FILES, WITHOUT_GRADIENT, switched_off, switched_on
 from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from tests.kit.scripted import byte_chat
 from tests.kit.tiny_policy import TinyPolicy
@@ -21,28 +21,40 @@ from verl_agentic.training.trained_model import Origin, TrainedModels
 
 pytestmark = pytest.mark.slow
 
-METHODS = sorted(file.stem for file in METHOD_FILES.glob("*.yaml"))
+METHODS = sorted({file.stem for file in METHOD_FILES.glob("*.yaml")} - WITHOUT_GRADIENT)
 # The second update of a step is off-policy, which is where most losses differ.
 COMMON = ("actor_rollout_ref.actor.ppo_mini_batch_size=2", "data.val_files=[]")
 
 
 @cache
 def gradients(model, overrides):
-    """The policy's, in the four updates of two steps. Plugin state goes through a checkpoint's JSON in between."""
+    """The policy's, in the four updates of two steps."""
+    return torch.stack(two_steps(model, overrides)[0].gradients)
+
+
+def two_steps(model, overrides):
+    """The policy, and the episodes played. Plugin state goes through a checkpoint's JSON in between."""
     recipe = load_recipe(TOY, [f"actor_rollout_ref.model.path={model}", *COMMON, *overrides])
     TrainedModels(recipe.all_plugins()).start(Origin(model), checkpoint=None)
     order = TaskOrder({"default": recipe.train_tasks}, {"default": 1}, recipe.seed, shuffle=True)
-    policy = TinyPolicy(recipe, lr=1.0)
+    policy, episodes = TinyPolicy(recipe, lr=1.0), []
     with LocalWorkers(recipe, byte_chat()) as workers:
         run = Run(recipe, order, policy, policy, workers)
         for step in (1, 2):
-            _, metrics = train_step(run, step)
+            groups, metrics = train_step(run, step)
+            episodes += [episode for group in groups for episode in group.episodes]
             assert all(map(math.isfinite, metrics.values()))
             assert metrics["episodes/failed"] == metrics["episodes/errors"] == 0
             if recipe.val_tasks:
                 validate(run, recipe.val_tasks, step)
             run.states = decode_states(json.loads(json.dumps(encode_states(run.states))))
-    return torch.stack(policy.gradients)
+    return policy, episodes
+
+
+@pytest.mark.parametrize("name", sorted(WITHOUT_GRADIENT))
+def test_it_tries_changes_and_takes_no_gradient(name, tiny_model_path):
+    policy, episodes = two_steps(tiny_model_path, switched_on(name, tiny_model_path))
+    assert not policy.gradients and any({"overrides", "noise"} & episode.labels.keys() for episode in episodes)
 
 
 @pytest.mark.parametrize("name", METHODS)
