@@ -91,7 +91,8 @@ def chain_task(person: str, town: str, country: str) -> Row:
     examples = [solved("Ana", "Vesk", "Orlo")]
     prompt = few_shot("Search twice, then answer.", examples, f"Country of {person}?")
     searches = [f"<search>{query}</search>" for query in (person, town)]
-    hints = {"reference_actions": searches, "waypoints": list(chain_facts(person, town, country))}
+    hints: Row = {"reference_actions": searches, "waypoints": list(chain_facts(person, town, country))}
+    hints["document"] = "Search the person, then the town that you find, and answer with its country."
     return {"id": person, "answer": accepted(country), "prompt": prompt, **hints}
 
 

@@ -13,7 +13,7 @@ QUESTION = "\ufffcShould the car stop or go? Answer with one word."
 
 
 class Lights(EnvironmentBuilder):
-    """Each turn shows a red or a green light. A wrong word ends the drive, and each light that is passed earns a little."""
+    """Each turn shows a red or a green light. A wrong word ends the drive, and a right one earns a little."""
 
     name = "lights"
     opens_episodes = True

@@ -20,6 +20,7 @@ from verl_agentic_methods.verifiers.sql_match import SqlMatch
 pytestmark = pytest.mark.slow
 
 EXEMPT = {
+    "ui_copilot": "It reads calls, and no answer.",
     "format": "It judges the form, whatever the answer.",
     "tau2": "It reads the database, and no answer.",
     "journey": "It reads calls, and no answer.",

@@ -141,6 +141,8 @@ def arguments_for(key, folder):
             return {"tasks": [task_with()]}  # Each episode starts a sandbox, so one task will do.
         case "reward", "action_match" | "craft_gui":
             return {"tasks": [task_with("5", reference_actions=[{"name": "echo", "arguments": {"text": "2 + 3"}}])]}
+        case "reward", "ui_copilot":
+            return {"tasks": [task_with(expected_call="recall")]}
         case "reward", "verl":
             return {"tasks": [task_with("5", data_source="openai/gsm8k")]}
         case "reward", name if name in EXAMPLES:

@@ -59,7 +59,8 @@ def test_verls_parquet_and_our_own_files(tmp_path):
 
     row = {"prompt": [{"role": "user", "content": "<image>What?"}], "images": [{"bytes": PNG, "path": "gone.png"}]}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), file := tmp_path / "tasks.parquet")
-    assert (tasks := read_tasks(file))[0].prompt == PROMPT
+    tasks = read_tasks(file)
+    assert tasks[0].prompt == PROMPT
     write_tasks(again := tmp_path / "again.parquet", tasks)
     assert read_tasks(again)[0].prompt == PROMPT
 

@@ -227,9 +227,7 @@ class SftExporter:
     def _records(self, task: Task, episode: Episode) -> Iterator[dict[str, Any]]:
         for row in episode_rows(episode):
             if row.images:
-                raise InputError(
-                    f"task {task.id} has images, which this file cannot hold. Train on the episodes in a supervised phase"
-                )
+                raise InputError(f"task {task.id} has images, which this file cannot hold. Use a supervised phase")
             messages = chat_messages(episode.turns[: row.turn[-1] + 1])
             yield {
                 "version": SFT_VERSION,

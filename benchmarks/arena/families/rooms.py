@@ -61,6 +61,7 @@ class Rooms(Family):
         actions = [{"name": "go", "arguments": {"door": f"[door{self.door(sign)}]"}} for sign in signs]
         waypoints = [*(f"[room{room}]" for room in range(1, len(signs))), OUT]
         columns: dict[str, Any] = {"signs": signs, "reference_actions": actions, "waypoints": waypoints}
+        columns["document"] = "".join(f"[tip{sign}:{self.door(sign)}]" for sign in range(SIGNS))
         views = [*(f"[room{room}][sign{sign}]" for room, sign in enumerate(signs)), OUT]
         columns["demonstration"] = [
             message

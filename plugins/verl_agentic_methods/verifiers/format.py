@@ -31,12 +31,17 @@ class Format(Verifier):
 
     async def verify(self, episode: Episode, task: Task) -> float:
         turns = episode.turns
-        finished = episode.stop is StopReason.ENVIRONMENT or (episode.stop is StopReason.ANSWER and episode.answer)
-        if not (turns and finished) or any(result.status == "invalid" for turn in turns for result in turn.results):
+        if not keeps_format(episode):
             return 0.0
         if self.reasoning and not all(map(_has_reasoning, turns)):
             return 0.0
         return float(self.pattern is None or bool(re.search(self.pattern, turns[-1].speech, re.DOTALL)))
+
+
+def keeps_format(episode: Episode) -> bool:
+    finished = episode.stop is StopReason.ENVIRONMENT or (episode.stop is StopReason.ANSWER and episode.answer)
+    results = (result for turn in episode.turns for result in turn.results)
+    return bool(episode.turns and finished) and all(result.status != "invalid" for result in results)
 
 
 def _has_reasoning(turn: Turn) -> bool:

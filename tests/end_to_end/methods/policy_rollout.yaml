@@ -1,0 +1,1 @@
+with: ["agentic.strategy.document={here}/waypoints.jsonl"]  # Any text will do.

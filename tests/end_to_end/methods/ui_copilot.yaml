@@ -1,0 +1,1 @@
+with: ["agentic.agent.copilot={model}", agentic.agent.instruction=Note.]
