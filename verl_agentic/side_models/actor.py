@@ -106,11 +106,11 @@ class _Player:
             if not live.episode.turns:
                 raise
             return live.end(StopReason.LENGTH)  # Left out, an adviser could escape a low score by stalling it.
-        turn = await live.write(action.text, None if live.episode.turns else list(self.messages), ROLE)
+        turn = await live.write(_as_written(action, live), None if live.episode.turns else list(self.messages), ROLE)
         turn.note = self.note
         turn.signals |= zip(BILLED, action.usage or (), strict=False)
         manager = live.tree.tool_manager
-        if action.cut_off and not turn.text.endswith(tuple(manager.stop_strings(live.specs))):
+        if action.cut_off and (action.calls or not turn.text.endswith(tuple(manager.stop_strings(live.specs)))):
             return live.end(StopReason.LENGTH)
         if not await live.call_tools(action.calls or (await self._reader(live)).parse(turn.speech, live.specs)):
             if not self.stepwise or manager.answer(turn.speech) is not None:
@@ -182,6 +182,15 @@ def _without(messages: Sequence[Message], instructions: str, instead: str) -> li
         for message, text in zip(messages, texts, strict=True)
         if text or message["role"] != "system"
     ]
+
+
+def _as_written(action: Action, live: LiveEpisode) -> str:
+    """The turn as the policy would write it, so that verifiers and judges find calls through an API in its text."""
+    manager, specs = live.tree.tool_manager, live.specs
+    calls = [call for call in action.calls if call.name in specs and not call.error]
+    if manager.uses_template:
+        return "\n".join(filter(None, [action.text, *map(live._shared.chat.render_call, calls)]))
+    return "\n".join(filter(None, [action.text, *(manager.write_call(call, specs[call.name]) for call in calls)]))
 
 
 def _exchange(action: Action, turn: Turn, manager: ToolManager, is_served: bool) -> list[Message]:

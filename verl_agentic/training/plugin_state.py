@@ -24,7 +24,7 @@ def has_unstarted(recipe: TrainingConfig, states: Mapping[str, State]) -> bool:
 def started_states(recipe: TrainingConfig, context: Context) -> dict[str, State]:
     """The states after `before_training`."""
     plugins = _unstarted(recipe, context.states)
-    own = {plugin.name: _copied(context.states.get(plugin.name, {})) for plugin in plugins}
+    own = {plugin.name: copied(context.states.get(plugin.name, {})) for plugin in plugins}
     for plugin in plugins:
         plugin.before_training(own[plugin.name], context)
     return {**context.states, **own, _STARTED: {"_names": [*_started(context.states), *own]}}

@@ -59,7 +59,7 @@ class Advised(Rooms):
         return {"actor": self._act, "critic": self._decisive}
 
     def _act(self, request: str, rng: Random) -> str:
-        """It mostly follows the latest tip for its sign. Without one, it knows the even signs and guesses at the odd."""
+        """It mostly follows the latest tip for its sign. Without one, it knows only the even signs."""
         sign = int(re.findall(r"\[sign(\d+)", request)[-1])
         if (tips := re.findall(rf"\[tip{sign}:(\d+)", request)) and rng.random() < OBEDIENCE:
             return f"<go>[door{tips[-1]}]</go>"

@@ -1,0 +1,1 @@
+"""Methods in which the policy advises: a frozen actor, or its own second attempt."""

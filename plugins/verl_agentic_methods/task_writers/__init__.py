@@ -1,0 +1,1 @@
+"""Methods that make tasks during a run."""

@@ -1,0 +1,1 @@
+from tests.kit.side_server import server  # noqa: F401

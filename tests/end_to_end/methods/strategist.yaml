@@ -1,0 +1,2 @@
+both: ["agentic.plugins=[{here}/../toy.py,{here}/scripted_sides.py]", agentic.rewards.0.name=heeded, agentic.max_turns=2, actor_rollout_ref.rollout.n=2]
+with: ["agentic.agent.actor={model}", "agentic.signals.0.judge={model}", agentic.signals.0.max_tokens=1, agentic.agent.actor_max_tokens=2, agentic.agent.instruction=Advise.]
