@@ -29,7 +29,7 @@ class ParallelWorkers(Workflow):
     workers: PositiveInt = 4
     """How many there are."""
     split: Literal["whole", "parts"] = "whole"
-    """Each reads the `whole` task, an image in its own order. `parts` are quarters of an image, or slices of `column`."""
+    """Each reads the `whole` task, an image in its own order. `parts` are its quarters, or slices of `column`."""
     column: str = "context"
     """The text that is sliced, in a task without an image."""
     reward: Literal["vote", "score"] = "vote"
