@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -61,6 +62,7 @@ class Judge(Verifier):
         shown = placeholders(self.prompt)
         if says_nothing(episode) or (is_blank(episode.answer) and "answer" in shown and "observations" not in shown):
             return min(self.grades.values())
+        task = replace(task, prompt=task.prompt or episode.turns[0].context or [])  # The environment may have asked.
         chances = await ask_within_context(partial(self._chances, episode, task), self.max_chars)
         if self.soft:
             return sum(chance * score for chance, score in zip(chances, self.grades.values(), strict=True))
