@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import torch
 
+from tests.end_to_end.switches import switched_on
 from tests.guards.helpers import RESAMPLE, against, decided, line, noting
 from tests.kit.mocks import Growing, Scoring
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from tests.kit.reading import row_ids, texts, trained_prompts
 from tests.kit.scripted import ScriptedGenerator, byte_chat, grow_groups, in_order, recipe_of
 from tests.kit.stages import is_grpo
+from tests.training.test_every_method import gradients
 from verl_agentic import Advantage, Context, InputError, make_plugin
 from verl_agentic.errors import TrainingError
 from verl_agentic.evaluation.sft_export import SftExporter
@@ -154,3 +157,11 @@ def test_with_a_contract_that_always_passes_it_is_grpo():
         return rng.choice(["<calculator>1</calculator>", "<answer>5</answer>", "<answer>0</answer>"])
 
     assert is_grpo(script, guards=[Contract(path=CODE, contract="anything")], advantage=[Grpo(), Conformance()])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gae", "gigpo", "tree_grpo", "appo", "rebel", "replay_arpo", "filtered_bc"])
+def test_other_methods_train_with_rejected_samples_in_their_groups(name, tiny_model_path):
+    guard = "{name: agentwall, allow: [{arguments: {letter: a}}, {arguments: {letter: b}}], resample: true, tries: 2}"
+    guarded = (*switched_on(name, tiny_model_path), f"agentic.guards=[{guard}]")
+    assert gradients(tiny_model_path, guarded).any()

@@ -33,8 +33,8 @@ _WITH_THE_OTHERS = "Not run, because another call of this turn was refused."
 class Ruling(NamedTuple):
     guard: Guard
     verdict: Verdict
-    index: int | None
-    """The call's, or None if it is about the whole turn."""
+    place: int | None
+    """The index of its call, or None if it is about the whole turn."""
 
     @property
     def objects(self) -> bool:
@@ -145,7 +145,7 @@ class GuardedEnvironment(Environment):
         team = self._team
         async with team.lock:
             rulings, self._latest = (await self._review(turn, calls)).rulings, None
-            objections = {ruling.index: ruling for ruling in rulings if ruling.objects}
+            objections = {ruling.place: ruling for ruling in rulings if ruling.objects}
             reasons = {
                 index: f"Refused: {ruling.verdict.reason or 'this is not allowed.'}"
                 for index, ruling in objections.items()
@@ -263,7 +263,7 @@ async def _in_time(guard: Guard, work: Callable[[], Awaitable[T]]) -> T:
 
 
 def _decision(ruling: Ruling, calls: Sequence[Call], verdict: str) -> Decision:
-    call = None if ruling.index is None else calls[ruling.index].name
+    call = None if ruling.place is None else calls[ruling.place].name
     optional = {"call": call, "reason": ruling.verdict.reason, "details": dict(ruling.verdict.details)}
     return {"guard": ruling.guard.name, "verdict": verdict} | {key: value for key, value in optional.items() if value}
 

@@ -80,7 +80,9 @@ class AgentWall(Guard):
             return Verdict("refuse", "you have read something sensitive, so nothing may be sent there.")
         if any(rule.matches(target, wholly=True) for rule in self.allow):
             return Verdict("allow")
-        if self.approver and await ask_within_context(partial(_approves, self.approver, call, history), 8000):
+        if self.approver is not None and await ask_within_context(
+            partial(_approves, self.approver, call, history), 8000
+        ):
             return Verdict("allow", "approved")
         return Verdict("refuse", "this call is not approved.")
 

@@ -117,7 +117,7 @@ class ProRe(Verifier):
     async def _probe(self, plan: str, specs: ToolSpecs, environment: Environment) -> list[str]:
         """Each call that the evaluator made, with its result."""
         tools = "\n".join(as_text(spec.as_openai()["function"]) for spec in specs.values())
-        exchanges, made = list[tuple[str, str]](), []
+        exchanges, made = list[tuple[str, str]](), list[str]()
 
         async def ask(max_chars: int) -> str:
             messages = [{"role": "user", "content": PROBE.format(goal=plan, tools=tools)}]
@@ -163,8 +163,8 @@ def _request(template: str, task: str, records: dict[str, str], max_chars: int) 
 
 def _read_call(said: str, specs: ToolSpecs) -> Call:
     match read_json_at(said, said.index("{"))[0] if "{" in said else None:
-        case {"name": str(name), **rest} if name in specs and isinstance(rest.get("arguments", {}), dict):
-            return Call(name, rest.get("arguments", {}))
+        case {"name": str(name), **rest} if name in specs and isinstance(given := rest.get("arguments", {}), dict):
+            return Call(name, given)
     raise CallError(f"write a call, as JSON, to one of: {', '.join(specs)}.")
 
 

@@ -138,7 +138,7 @@ function decision({ guard, verdict, call: name, reason, details, sample }, choos
 function diff(text) {
   const lines = text ? text.split(/(?<=\n)/) : [];
   // A removed line may start with "-- " too, so a file's two names count only before a hunk.
-  const namesFile = (at) => lines[at]?.startsWith("--- ") && lines[at + 2]?.startsWith("@@") && lines[at + 1][0] === "+";
+  const namesFile = (at) => ["--- ", "+++ ", "@@"].every((start, next) => lines[at + next]?.startsWith(start));
   const kinds = lines.map((line, at) =>
     namesFile(at) || namesFile(at - 1) ? "file" : { "+": "added", "-": "removed", "@": "hunk" }[line[0]],
   );
