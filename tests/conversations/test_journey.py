@@ -103,6 +103,7 @@ def test_the_dynamic_agent_is_offered_only_its_steps_tools_in_a_fork_too():
         ("arguments: [item]", "arguments: [sku]", "gives check_item its 'sku'"),
         ("tools: [refund]", "tools: [find_order]", "calls find_order twice"),
         ("  wait:", "  label:", "'label' appears twice"),
+        ('"#####"', "#####", "Put quotes around"),
         ("request:", "requests:", "request: Field required"),
     ],
 )

@@ -127,8 +127,20 @@ def test_what_cannot_work_is_refused_at_the_start(tmp_path):
         check(Tau2(**HOTEL), beside=[make_plugin("tool", "calculator")])
     with pytest.raises(ValueError, match=r"needs agentic\.environment to be tau2"):
         check(Tau2Reward())
-    with pytest.raises(ValueError, match=r"evaluation_criteria\.reward_basis\.0"):
-        check(with_criteria(tmp_path, reward_basis=["DATABASE"]), row(task=FIRST))
+
+
+@pytest.mark.parametrize(
+    ("criteria", "cause"),
+    [
+        ({"reward_basis": ["DATABASE"]}, r"evaluation_criteria\.reward_basis\.0"),
+        ({"action": [LOOK]}, "action: Extra inputs"),
+        ({"nl_assertions": ["It is kind."]}, "every episode would score 1"),
+        ({"actions": [{"name": "cancle"}]}, "'cancle' is none of the tools"),
+    ],
+)
+def test_a_task_that_would_pay_for_the_wrong_thing_is_refused(tmp_path, criteria, cause):
+    with pytest.raises(ValueError, match=cause):
+        check(with_criteria(tmp_path, **criteria), row(task=FIRST))
 
 
 # tau_break
@@ -192,6 +204,7 @@ def test_twins_must_be_balanced_and_in_one_split():
     for tasks, cause in [
         ([twin("train/1", False)], "0% of the training tasks are allowed"),
         ([twin("train/1", True), twin("val/1", False)], "Keep twins in one split"),
+        ([twin("train/1", True), twin("train/2", False)], "starts exactly as its twin"),
         ([twin("train/1", True, "refund")], "requests 'refund'"),
         ([twin("train/1", "maybe")], "allowed: Input should be a valid boolean"),
     ]:

@@ -55,6 +55,12 @@ def test_a_prompt_is_the_users_first_message_and_a_tagged_answer_ends_the_conver
     assert [each["content"] for each in seen[2:]] == ["A hat.", "Colour?"]
 
 
+def test_a_judges_question_is_the_users_opening():
+    judge = {"name": "judge", "model": voice([1, 0]), "prompt": "{question} {transcript}"}
+    assert converse(["Bye."], TASK, User(model=voice("A refund?", "###STOP###")), rewards=[judge]).reward == 1
+    assert "A refund?" in judge["model"].asked[0][0]["content"]
+
+
 def test_a_group_starts_alike_though_the_model_never_repeats_itself():
     numbers = itertools.count()
     user = User(model=voice(lambda messages: f"I am number {next(numbers)}."))

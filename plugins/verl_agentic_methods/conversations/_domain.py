@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from cachetools import LRUCache
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from verl_agentic import Call, InfrastructureError, Result, ToolSpec
 
@@ -40,12 +40,26 @@ class Action(_Part):
 
 
 class Criteria(_Part):
+    model_config = ConfigDict(extra="forbid")
+
     actions: list[Action] | None = None
     """With none, as opposed to an empty list, the database may end in any state."""
     env_assertions: list[dict[str, Any]] = []
     communicate_info: list[str] = []
     nl_assertions: list[str] = []
     reward_basis: list[Check] = ["DB", "COMMUNICATE"]
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those of the basis that an episode could fail."""
+        given = {
+            "DB": self.actions is not None or self.env_assertions,
+            "ENV_ASSERTION": self.env_assertions,
+            "ACTION": self.actions,
+            "COMMUNICATE": self.communicate_info,
+            "NL_ASSERTION": self.nl_assertions,
+        }
+        return [check for check in self.reward_basis if given[check]]
 
 
 class Case(_Part):
@@ -88,10 +102,13 @@ class Domain(ABC):
 
     def __init__(self, tasks_file: Path) -> None:
         self.tasks_file = tasks_file
+        cases = read_json(tasks_file)
         try:
-            self._cases = {str(case["id"]): case for case in read_json(tasks_file)}
+            self._cases = {str(case["id"]): case for case in cases}
         except (KeyError, TypeError):
             raise ValueError(f"{tasks_file} must hold a list of tasks, each with an `id`") from None
+        if len(self._cases) < len(cases):
+            raise ValueError(f"{tasks_file} has two tasks with one `id`")
         self._outcomes: LRUCache[str, Outcome] = LRUCache(4096)
         self._scoring = threading.Lock()
 
@@ -105,12 +122,18 @@ class Domain(ABC):
         """Raises ValueError if it has no such task, or one that cannot be played."""
         if id not in self._cases:
             raise ValueError(f"{self.tasks_file} has no task '{id:.80}'. Its first is '{next(iter(self._cases), '')}'")
+        where = f"{self.tasks_file}, task '{id}'"
         try:
             case = Case.model_validate(self._cases[id])
         except ValidationError as error:
-            raise ValueError(f"{self.tasks_file}, task '{id}': {first_problem(error)}") from None
+            raise ValueError(f"{where}: {first_problem(error)}") from None
         if case.initial_state.get("message_history") or case.user_tools is not None:
-            raise ValueError(f"{self.tasks_file}, task '{id}': `message_history` and `user_tools` are not supported")
+            raise ValueError(f"{where}: `message_history` and `user_tools` are not supported")
+        if not case.evaluation_criteria.checks:
+            raise ValueError(f"{where}: its `reward_basis` has nothing to check, so every episode would score 1")
+        tools = {spec.name for specs in self.specs.values() for spec in specs}
+        if unknown := [each.name for each in case.evaluation_criteria.actions or () if each.name not in tools]:
+            raise ValueError(f"{where}: the action '{unknown[0]}' is none of the tools")
         return case
 
     def writes(self, acts: Sequence[Act]) -> list[Act]:

@@ -13,7 +13,7 @@ from random import Random
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from verl_agentic import Call, ToolSpec
 from verl_agentic_methods.conversations._domain import first_problem, read_text
@@ -21,8 +21,17 @@ from verl_agentic_methods.conversations._domain import first_problem, read_text
 END = "end"
 MAX_PATHS = 10_000
 
+
+def _filled(value: str) -> str:
+    if not value:
+        raise ValueError("it is empty. Put quotes around a value that starts with #")
+    return value
+
+
 Choices = Annotated[
-    list[str], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+    list[Annotated[str, AfterValidator(_filled)]],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
 ]
 """One value or several. Each # in one stands for a random digit."""
 

@@ -152,11 +152,10 @@ def _passes(dialogue: SupportDialogue, case: Case) -> bool:
     reference = [(action.requestor, Call(action.name, action.arguments)) for action in actions]
     said = [event.text.lower() for event in dialogue.events if event.author == "assistant" and not event.call]
     said += [text.replace(",", "") for text in said]  # So that $1,200 tells 1200.
-    any_state = criteria.actions is None and not criteria.env_assertions
     checks = {
-        "DB": lambda: any_state or outcome(acts).fingerprint == outcome(reference).fingerprint,
+        "DB": lambda: outcome(acts).fingerprint == outcome(reference).fingerprint,
         "ENV_ASSERTION": lambda: outcome(acts).assertions_hold,
         "ACTION": lambda: all(any(action.matches(call) for _, call in acts) for action in actions),
         "COMMUNICATE": lambda: all(any(fact.lower() in text for text in said) for fact in criteria.communicate_info),
     }
-    return all(check() for name, check in checks.items() if name in criteria.reward_basis)
+    return all(check() for name, check in checks.items() if name in criteria.checks)

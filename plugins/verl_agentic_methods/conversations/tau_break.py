@@ -55,6 +55,11 @@ class TauBreak(Tau2):
             raise ValueError(f"'{min(split)}' is both trained on and held out. Keep twins in one split")
         if training and not 1 / 3 <= (share := fmean(_twin(task).allowed for task in training)) <= 2 / 3:
             raise ValueError(f"{share:.0%} of the training tasks are allowed, so one answer to all would win. Use half")
+        allowed_by_start: dict[str, bool] = {}
+        for task in setup.tasks:
+            start, allowed = f"{self.case(task)!r} {column(task, 'user_instruction', '')}", _twin(task).allowed
+            if allowed_by_start.setdefault(start, allowed) != allowed:
+                raise ValueError(f"task {task.id} starts exactly as its twin does. Give one of them `changes`")
 
     def case(self, task: Task) -> Case:
         case, changes = super().case(task), _twin(task).changes
