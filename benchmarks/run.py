@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 SUITES = {
     "update": "benchmarks.update:run",
     "update_long": "benchmarks.update:run_long",
+    "update_images": "benchmarks.update:run_images",
     "generation": "benchmarks.generation:run",
     "step_vs_trl": "benchmarks.step_vs_trl:run",
     "loop": "benchmarks.loop:run",

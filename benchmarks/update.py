@@ -12,12 +12,14 @@ from benchmarks.measure import MODEL, Figures, ratios
 from benchmarks.update_shapes import Rows
 from benchmarks.update_side import Cost, Side
 from verl_agentic.training.packing import pack
+from verl_agentic.vision.tokens import Images, Vision
 
 BASELINE_BUDGET = 576
 """One row a micro-batch: with more, the baseline is no faster, and needs more memory."""
 OUR_BUDGET = 3072
 LONG_BUDGET = 9000
 LONG_SHRINK = 6
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 Pairs = list[tuple[Cost, Cost]]
 
@@ -32,7 +34,19 @@ def run(repeats: int, model: str = MODEL) -> Figures:
             figures[f"update_{shape.__name__}"] = _speed(pairs, rows)
             if shape is update_shapes.tree:
                 figures["update_memory"] = _memory(pairs)
-    return figures
+    return figures | run_images(repeats)
+
+
+def run_images(repeats: int) -> Figures:
+    """A group of 8 on one screenshot, with SmolVLM's vision tower trained too."""
+    vision = Vision.of(VISION_MODEL, {"do_image_splitting": False})
+    assert vision
+    images = Images(vision, (update_shapes.screenshot(),))
+    with Side(VISION_MODEL, packed=False, images=images) as baseline, Side(VISION_MODEL, True, images) as ours:
+        rows = ours.on_policy(update_shapes.pictured(vision.expand([vision.image_id], images.urls)))
+        one_row = len(rows[0]["prompts"]) + len(rows[0]["responses"])
+        pairs = [(baseline.update(rows, one_row), ours.update(rows, OUR_BUDGET)) for _ in range(repeats)]
+    return {"update_images": _speed(pairs, rows)}
 
 
 def run_long(repeats: int) -> Figures:

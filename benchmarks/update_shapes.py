@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from verl_agentic import as_image
+
 Rows = list[dict[str, np.ndarray]]
 
 VOCABULARY = 8192
@@ -54,6 +56,17 @@ def flat(episodes: int = EPISODES, prompt_tokens: int = PROMPT, trained: np.ndar
 def unshared() -> Rows:
     sampler = _Sampler()
     return [sampler.row(sampler.tokens(PROMPT)) for _ in range(EPISODES)]
+
+
+def screenshot() -> str:
+    return as_image(np.random.default_rng(0).integers(256, size=(720, 1280, 3), dtype=np.uint8))
+
+
+def pictured(image_ids: list[int]) -> Rows:
+    """One action each, after an image and an instruction."""
+    sampler = _Sampler()
+    prompt = np.append(image_ids, sampler.tokens(OBSERVATION))
+    return [sampler.row(prompt, trained=TRAINED[:ACTION]) for _ in range(EPISODES)]
 
 
 def warm_up() -> Rows:

@@ -13,6 +13,7 @@ from benchmarks import update_shapes
 from benchmarks.update_shapes import Rows
 from verl_agentic.adapter.cpu import PLATFORM
 from verl_agentic.adapter.gpu_check.worker import batch_of, local_worker
+from verl_agentic.vision.tokens import Images
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class Cost:
 
 
 class Side(ProcessPoolExecutor):
-    """verl's TrainingWorker, with our engine if `packed` and else with the stock one."""
+    """verl's TrainingWorker, with our engine if `packed` and else with the stock one. Every row shows `images`."""
 
-    def __init__(self, model: str, packed: bool) -> None:
-        super().__init__(1, multiprocessing.get_context("spawn"), _start, (model, packed))
+    def __init__(self, model: str, packed: bool, images: Images | None = None) -> None:
+        super().__init__(1, multiprocessing.get_context("spawn"), _start, (model, packed, images))
 
     def on_policy(self, rows: Rows) -> Rows:
         """The rows with the model's own old log-probabilities, so that no token's gradient is clipped away."""
@@ -43,7 +44,7 @@ class Side(ProcessPoolExecutor):
 _process: dict[str, Any] = {}
 
 
-def _start(model: str, packed: bool) -> None:
+def _start(model: str, packed: bool, images: Images | None) -> None:
     os.dup2(2, 1)  # verl prints, and the figures go to standard output
     os.environ.update(PLATFORM)
     if not packed:
@@ -51,7 +52,7 @@ def _start(model: str, packed: bool) -> None:
     worker = local_worker(model, lr=1e-7, reshard_after_forward=False)
     worker.train_batch(batch_of(update_shapes.warm_up(), pack_trees=packed))
     ctypes.CDLL(None).malloc_trim(0)
-    _process.update(worker=worker, packed=packed, resting_gb=_memory_gb("VmRSS"))
+    _process.update(worker=worker, packed=packed, images=images, resting_gb=_memory_gb("VmRSS"))
 
 
 def _choose_stock_engine() -> None:
@@ -68,8 +69,21 @@ def _choose_stock_engine() -> None:
     os.environ["VERL_ENGINE_VENDOR"] = "stock"
 
 
+def _batch(rows: Rows, **fields: Any) -> Any:
+    from verl.utils import tensordict_utils as tu
+
+    from verl_agentic.adapter.engine.vision import add_inputs
+
+    batch = batch_of(rows, pack_trees=_process["packed"], **fields)
+    if images := _process["images"]:
+        tu.assign_non_tensor_data(batch, "vision", images.vision)
+        tu.assign_non_tensor_stack(batch, "images", [images.urls] * len(rows))
+        add_inputs(batch, images.vision.model_type)
+    return batch
+
+
 def _on_policy(rows: Rows) -> Rows:
-    output = _process["worker"].infer_batch(batch_of(rows, pack_trees=_process["packed"], compute_loss=False))
+    output = _process["worker"].infer_batch(_batch(rows, compute_loss=False))
     return [
         row | {"old_log_probs": log_probs[len(row["prompts"]) - 1 : -1].numpy()}
         for row, log_probs in zip(rows, output["log_probs"].unbind(), strict=True)
@@ -77,7 +91,7 @@ def _on_policy(rows: Rows) -> Rows:
 
 
 def _update(rows: Rows, budget: int) -> Cost:
-    batch = batch_of(rows, pack_trees=_process["packed"], max_token_len_per_gpu=budget)
+    batch = _batch(rows, max_token_len_per_gpu=budget)
     start = time.perf_counter()
     metrics = _process["worker"].train_batch(batch)["metrics"]
     return Cost(time.perf_counter() - start, metrics["grad_norm"], _memory_gb("VmHWM"), _process["resting_gb"])

@@ -47,7 +47,7 @@ Treat these as ideas to try. Their formulas and defaults may not be the papers'.
 
 ## Other plugins
 
-A method's parts have its name. These plugins have names of their own.
+A method's parts have its name. These plugins have names of their own, and `verl-agentic plugins` says what each does.
 
 {others}
 
@@ -98,7 +98,7 @@ def page() -> str:
     verls = [plugin for plugin in plugins if plugin["name"].startswith("verl.")]
     others = [plugin for plugin in plugins if plugin not in verls and plugin["name"] not in method_names]
     lists = {name: "\n".join(items) for name, items in sections.items()}
-    return TEMPLATE.format(**lists, others="\n\n".join(_summaries(others)), verls="\n".join(_names(verls)))
+    return TEMPLATE.format(**lists, others="\n".join(_names(others)), verls="\n".join(_names(verls)))
 
 
 def _method(method: Method) -> str:
@@ -121,12 +121,6 @@ def _by_kind(plugins: list[Part]) -> Iterable[tuple[str, list[Part]]]:
     for kind in KINDS:
         if of_kind := [plugin for plugin in plugins if plugin["kind"] == kind]:
             yield kind.replace("_", " ").capitalize(), of_kind
-
-
-def _summaries(plugins: list[Part]) -> Iterable[str]:
-    for kind, of_kind in _by_kind(plugins):
-        yield f"### {kind}"
-        yield "\n".join(f"- `{plugin['name']}`: {plugin['summary']}" for plugin in of_kind)
 
 
 def _names(plugins: list[Part]) -> Iterable[str]:

@@ -1,12 +1,12 @@
-"""Writes the recorded results into the manual: a table and a plot."""
+"""Writes the recorded results into the manual: a list and a plot."""
 
 import re
 from pathlib import Path
 
-from benchmarks.arena.claims import CONTROLS, UNTRAINED, Entrant, entrant, method_file
+from benchmarks.arena.claims import CONTROLS, Entrant, entrant, method_file
 from benchmarks.arena.contest import COSTS, Result
 from benchmarks.arena.families import FAMILIES
-from benchmarks.arena.results import outcome, recorded, shown_measures
+from benchmarks.arena.results import outcome, recorded
 
 PAGE = Path(__file__).parents[2] / "docs" / "arena.md"
 PLOT = PAGE.parent / "images" / "arena.png"
@@ -22,9 +22,9 @@ def write_manual() -> None:
 
 def page() -> str:
     """With the text between its marks written anew."""
-    tables = "\n\n".join([*(_section(name, own) for name, own in _by_family().items()), _untested()])
+    lists = "\n\n".join([*(_section(name, own) for name, own in _by_family().items()), _untested()])
     marks = r"(<!-- results: begin -->\n).*(<!-- results: end -->)"
-    return re.sub(marks, lambda found: f"{found[1]}{tables}\n{found[2]}", PAGE.read_text("utf-8"), flags=re.DOTALL)
+    return re.sub(marks, lambda found: f"{found[1]}{lists}\n{found[2]}", PAGE.read_text("utf-8"), flags=re.DOTALL)
 
 
 def _entries() -> list[Entry]:
@@ -39,27 +39,25 @@ def _by_family() -> dict[str, list[Entry]]:
 
 
 def _section(family: str, entries: list[Entry]) -> str:
-    head = [f"**`{family}`.** {FAMILIES[family].about}", "", "| Method | Baseline | Measured | Gain | Claim |"]
-    return "\n".join([*head, "|---|---|---|---|---|", *(_row(*entry) for entry in entries)])
+    lines = [f"**`{family}`.** {FAMILIES[family].about}", ""]
+    for verdict in COLOURS:
+        if own := [_gain(*entry) for entry in entries if outcome(entry[1]) == verdict]:
+            lines.append(f"- {'**Holds:**' if verdict == 'holds' else verdict.capitalize() + ':'} {', '.join(own)}")
+    return "\n".join(lines)
 
 
-def _row(each: Entrant, result: Result) -> str:
-    claim, verdict = each.claim, outcome(result)
-    names = shown_measures(claim)
-    measured = ", ".join(
-        f"{'' if names == ['accuracy'] else name + ' '}{result['baseline'][name]:.2f}→{result['method'][name]:.2f}"
-        for name in names
-    )
-    ablated = claim.baseline == each.name
-    baseline = "itself" if ablated else claim.baseline if claim.baseline == UNTRAINED else f"`{claim.baseline}`"
-    cells = [
-        f"`{each.name}`" + (" (control)" if each.name in CONTROLS else ""),
-        baseline + ("†" if claim.baseline_overrides else ""),
-        measured,
-        f"{result['effect']:+.2f}±{result['high'] - result['effect']:.2f}",
-        f"**{verdict}**" if result["holds"] else verdict,
+def _gain(each: Entrant, result: Result) -> str:
+    claim = each.claim
+    baseline = "itself" if claim.baseline == each.name else claim.baseline
+    notes = [
+        "control" * (each.name in CONTROLS),
+        (baseline + "†" * bool(claim.baseline_overrides)) * (baseline != "grpo" or bool(claim.baseline_overrides)),
+        claim.measure * (claim.measure != "accuracy"),
     ]
-    return f"| {' | '.join(cells)} |"
+    if outcome(result) == "costs accuracy":
+        notes.append(f"accuracy {result['method']['accuracy'] - result['baseline']['accuracy']:+.2f}")
+    gain = f"`{each.name}` {result['effect']:+.2f}±{result['high'] - result['effect']:.2f}"
+    return f"{gain} ({', '.join(filter(None, notes))})" if any(notes) else gain
 
 
 def _untested() -> str:
