@@ -9,11 +9,12 @@ from verl_agentic import InputError
 from verl_agentic.adapter.cluster import pools
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.summary import summarize
-from verl_agentic.recipe.translate import model_configs
+from verl_agentic.recipe.translate import model_configs, share_gpu_memory
 from verl_agentic.recipe.verl_keys import first_replica
 
 TEAM = ("agentic.agent={name: magrpo, roles: {first: '', second: '', third: ''}}",)
 SECOND = "agentic.models.second"
+LORA = "actor_rollout_ref.model.lora_rank=8"
 
 
 def tokenizer(*tokens):
@@ -32,7 +33,12 @@ def tokenizer(*tokens):
         (["agentic.models.Second={}"], "'Second' cannot name a model"),
         (["agentic.models={a: {roles: [second]}, second: {}}"], "both 'a' and 'second' would play the role 'second'"),
         (["agentic.models.all.roles=[first,second,third]"], "the policy would play no role"),
-        ([f"{SECOND}={{frozen: model, lr: 0.1}}"], "`lr` is for a trained model"),
+        ([f"{SECOND}={{frozen: model, lr: 0.1}}"], "`lr` cannot go with `frozen`"),
+        ([f"{SECOND}={{shares_base: true, path: model}}"], "`path` cannot go with `shares_base`"),
+        ([f"{SECOND}.shares_base=true"], "the policy must be an adapter too"),
+        ([f"{SECOND}.shares_base=true", "backend=megatron"], "only the FSDP2 engine"),
+        ([f"{SECOND}.shares_base=true", LORA, "algorithm.adv_estimator=valued"], "critic needs workers for each"),
+        ([f"{SECOND}.snapshots={{}}", "trainer.v1.trainer_mode=colocate_async"], "an opponent would change"),
         ([f"{SECOND}.frozen={{path: model, gpus: 1}}"], "it asks for a GPU"),
         ([f"{SECOND}={{}}", "agentic.shapers=[{name: bonus, wants: [scoring]}]"], "so it needs one model"),
         ([f"{SECOND}={{}}", "backend=fsdp", "actor_rollout_ref.rollout.name=sglang"], "need actor_rollout_ref.rollout"),
@@ -80,6 +86,21 @@ def test_a_model_has_the_policys_config_but_for_its_own_keys(project, backend):
     assert [first_replica(each.actor_rollout_ref.rollout) for each in (recipe.config, second, third)] == [0, 4, 10]
     assert pools(recipe.config) == [(1, 4), (3, 2), (1, 4)]
     assert f"{other}, as second" in summarize(recipe)
+
+
+def test_an_adapter_takes_no_gpu_but_a_share_of_the_servers_memory_and_snapshots_load_only_weights(project):
+    keys = {"models": {"second": {"shares_base": True}, "third": {"snapshots": {}}}}
+    settings = [
+        "backend=fsdp",
+        "actor_rollout_ref.rollout.gpu_memory_utilization=0.6",
+        "algorithm.use_kl_in_reward=true",
+    ]
+    recipe = project.load(*TEAM, LORA, *settings, "trainer.n_gpus_per_node=2", agentic=keys)
+    assert pools(recipe.config) == [(1, 2), (1, 2)] and list(model_configs(recipe)) == ["second"]
+    share_gpu_memory(recipe, recipe.config, others := model_configs(recipe, snapshots=True))
+    shares = [config.actor_rollout_ref.rollout.gpu_memory_utilization for config in (recipe.config, *others.values())]
+    assert shares == [0.3, 0.3, 0.6] and not others["third"].algorithm.use_kl_in_reward
+    assert others["third"].actor_rollout_ref.actor.checkpoint.load_contents == ["model"]
 
 
 def test_a_run_resumes_only_with_the_models_that_it_had(project):
