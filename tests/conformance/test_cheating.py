@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 
 EXEMPT = {
     "ui_copilot": "It reads calls, and no answer.",
+    "duel": "It reads the two players' moves, and no answer.",
     "format": "It judges the form, whatever the answer.",
     "tau2": "It reads the database, and no answer.",
     "journey": "It reads calls, and no answer.",

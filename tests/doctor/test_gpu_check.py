@@ -26,6 +26,8 @@ def model(tmp_path_factory):
 @pytest.mark.parametrize("backend", ["fsdp", "megatron"])
 @pytest.mark.parametrize("name", RUNS)
 def test_each_run_is_a_valid_recipe_that_sets_its_trap(name, backend, model, tmp_path):
+    if (name, backend) == ("adapters", "megatron"):
+        pytest.skip("only FSDP2 shares a base")
     check = Check(backend, model, tmp_path, gpus=2, vision_model=model)
     recipe = load_recipe(RECIPE, check.keys(name, RUNS[name](check)))
     config, policy = recipe.config, recipe.config.actor_rollout_ref

@@ -13,7 +13,7 @@ import yaml
 HERE = Path(__file__).with_name("methods")
 METHOD_FILES = Path(__file__).parents[2] / "recipes" / "method"
 PLAIN = ("method=grpo",)
-WITHOUT_GRADIENT = {"prompt_search", "meta_ttl", "mass", "tdad", "esopt"}
+WITHOUT_GRADIENT = {"prompt_search", "meta_ttl", "mass", "tdad", "esopt", "amc"}
 
 
 def switched_on(name, model):

@@ -51,10 +51,15 @@ def two_steps(model, overrides):
     return policy, episodes
 
 
-@pytest.mark.parametrize("name", sorted(WITHOUT_GRADIENT))
+@pytest.mark.parametrize("name", sorted(WITHOUT_GRADIENT - {"amc"}))
 def test_it_tries_changes_and_takes_no_gradient(name, tiny_model_path):
     policy, episodes = two_steps(tiny_model_path, switched_on(name, tiny_model_path))
     assert not policy.gradients and any({"overrides", "noise"} & episode.labels.keys() for episode in episodes)
+
+
+def test_amc_takes_no_gradient(tiny_model_path):
+    policy, episodes = two_steps(tiny_model_path, ("method=amc", "data.val_files=toy.jsonl"))
+    assert episodes and not policy.gradients
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -115,6 +115,13 @@ def weight_sync(folder: RunFolder) -> str:
     return f"the generator is {gap:.1e} from the trainer, in probability, before and after an update"
 
 
+def second_model(folder: RunFolder) -> str:
+    lines = [line for line in folder.read_metrics() if line["step"]]
+    require(all(line["models/second/actor/grad_norm"] > 0 for line in lines), "a step gave it no gradient")
+    require((folder.checkpoint(lines[-1]["step"]) / "models" / "second" / "actor").is_dir(), "it was not saved")
+    return "it was trained and saved"
+
+
 def row_length(folder: RunFolder) -> str:
     longest = max(len(turn.prompt.ids) for episode in episodes_of(folder) for turn in episode.turns if turn.prompt)
     require(longest > DEFAULT_BUDGET, f"the longest prompt has only {longest:,} tokens")

@@ -19,6 +19,7 @@ Outcome = tuple[str, str, str]
 LONG_PROMPT = findings.DEFAULT_BUDGET + 600
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 _FLAT, _SAVE = "agentic.strategy=flat", "trainer.save_freq=2"
+_TEAM = _FLAT, _SAVE, "agentic.agent={name: magrpo, num_turns: 1}"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,17 @@ class Check:
         split = "megatron.tensor_model_parallel_size" if is_megatron else "fsdp_config.ulysses_sequence_parallel_size"
         keys = [_FLAT, "method=gae", "trainer.n_gpus_per_node=2", f"{_ACTOR}.{split}=2", f"{_ACTOR}.use_kl_loss=true"]
         return Run(keys, [findings.steps, findings.critic, findings.weight_sync])
+
+    def models(self) -> Run:
+        if self.gpus < 2:
+            raise Skipped("two models need two GPUs")
+        return Run([*_TEAM, "agentic.models.second={}"], [findings.weight_sync, findings.second_model])
+
+    def adapters(self) -> Run:
+        if self.backend == "megatron":
+            raise Skipped("it is checked on backend=fsdp")
+        keys = [*_TEAM, "actor_rollout_ref.model.lora_rank=8", "agentic.models.second.shares_base=true"]
+        return Run(keys, [findings.weight_sync, findings.second_model])
 
     def vision(self) -> Run:
         if not self.vision_model:
@@ -156,6 +168,8 @@ RUNS: dict[str, Callable[[Check], Run]] = {
     "long-rows": Check.long_rows,
     "async": Check.asynchronous,
     "parallel": Check.parallel,
+    "models": Check.models,
+    "adapters": Check.adapters,
     "vision": Check.vision,
 }
 
