@@ -55,7 +55,7 @@ class History:
     attempts: Sequence[Attempt]
     """Every earlier call: the model's own, its helpers' and those that its code made."""
     tools: Collection[str]
-    """The names of the recipe's tools. An agent may offer others."""
+    """The names of the recipe's tools, and of those that this turn was offered."""
     context: Context
 
 

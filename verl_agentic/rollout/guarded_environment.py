@@ -225,7 +225,8 @@ class GuardedEnvironment(Environment):
         return replace(observation, reply=reply)
 
     def _history(self, turn: Turn) -> History:
-        tools = self._toolbox.specs.keys() | self._toolbox.runners.keys()
+        offered = (schema["function"]["name"] for schema in turn.offered_tools or ())
+        tools = {*self._toolbox.specs, *self._toolbox.runners, *offered}
         return History(self._task, self._team.episode, turn, list(self._team.attempts), tools, self.context)
 
     def _note_results(self) -> None:

@@ -60,7 +60,7 @@ def named_in(text: str, rules: Sequence[Rule]) -> list[Rule]:
 
 
 def refuse_misspelt(names: Collection[str], history: History, owner: object) -> None:
-    """An unknown name may be a tool that an agent offers, so only one that is nearly the recipe's is an error."""
+    """An unknown name may be a tool of another turn or task, so only one that is nearly a known one is an error."""
     for name in (name for name in names if name not in history.tools):
         if close := get_close_matches(name.lower(), set(history.tools) - set(names), n=1, cutoff=0.85):
             raise InputError(f"the {owner} names the tool '{name}', which does not exist. Did you mean '{close[0]}'?")

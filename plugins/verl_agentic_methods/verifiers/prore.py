@@ -16,6 +16,7 @@ from verl_agentic import (
     SideModel,
     StopReason,
     Task,
+    ToolSpec,
     ToolSpecs,
     Tree,
     Verifier,
@@ -90,9 +91,11 @@ class ProRe(Verifier):
         return True
 
     async def verify(self, episode: Episode, task: Task, environment: Environment, tree: Tree) -> float:  # type: ignore[override]
-        if unknown := set(self.probe_tools or ()) - set(tree.specs):
-            raise InputError(f"`probe_tools` names '{min(unknown)}', but the tools are: {', '.join(tree.specs)}")
-        if not (specs := {name: tree.specs[name] for name in self.probe_tools or tree.specs}):
+        brought = episode.turns[0].offered_tools if episode.turns else None  # By an environment, as tau2's are.
+        known = tree.specs or {spec.name: spec for spec in (ToolSpec(**each["function"]) for each in brought or ())}
+        if unknown := set(self.probe_tools or ()) - set(known):
+            raise InputError(f"`probe_tools` names '{min(unknown)}', but the tools are: {', '.join(known)}")
+        if not (specs := {name: known[name] for name in self.probe_tools or known}):
             raise InputError("it has no tool to look with. Use `judge`")
         goal = last_user_message(episode.turns[0].context or ()) if episode.turns else ""
         probes, findings = list[str](), ""
