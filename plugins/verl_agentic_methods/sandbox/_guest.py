@@ -1,6 +1,7 @@
 """The program inside the sandbox. It is sent as text, and uses the standard library only.
 
 Each line of its input is a cell to run. After the cell's output it writes the cell's marker, and `+` or `-`.
+Given a `command`, it runs only that, and exits with 0 if it succeeded and with `FAILED` if not.
 """
 
 import ast
@@ -24,12 +25,13 @@ SAVE_SHELL = """trap '{ export -p; declare -f; printf "cd %%q\\n" "$PWD"; } >&%d
 BUSY, IDLE = 0.01, 0.25
 PR_SET_DUMPABLE = 4
 INODE_BYTES = 1024
+FAILED = 3
 # A file in a process's folder of /proc, and its lines for private, swapped and shared memory.
 RESIDENT = ("status", b"RssAnon:", b"VmSwap:", b"RssShmem:")
 EXACT = ("smaps_rollup", b"Pss_Anon:", b"SwapPss:", b"Pss_Shmem:")
 
 
-def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any] | None) -> NoReturn:
+def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any] | None, once: bool) -> NoReturn:
     """Reaps orphans, and ends everything when the interpreter ends, memory runs out or the host closes our input.
 
     Memory is measured at intervals, and whenever the interpreter writes a byte to `calls`.
@@ -43,12 +45,14 @@ def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any]
             os.write(1, message.encode())
         if os.getpid() != 1:  # The end of a sandbox's first process is the end of all the others.
             os.killpg(0, signal.SIGKILL)
-        os._exit(0)
+        os._exit(FAILED if message else 0)
 
     def reap(*_: object) -> None:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == interpreter:
                 code = os.waitstatus_to_exitcode(ended[1])
+                if once and not code:
+                    leave()
                 leave(f"[{signal.strsignal(-code)}]\n" if code < 0 else f"[Exit status {code}]\n")
 
     if memory:
@@ -69,7 +73,8 @@ def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any]
         if memory and used > memory["limit"]:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             megabytes = memory["limit"] // 2**20
-            leave(f"[Out of memory: the sandbox's processes and files together took more than {megabytes} MB]\n")
+            what = "the command" if once else "the sandbox's processes and files together"
+            leave(f"[Out of memory: {what} took more than {megabytes} MB]\n")
         interval, last = BUSY if ready or abs(used - last) > 2**20 else min(IDLE, interval * 1.1), used
         if ready:
             with contextlib.suppress(BlockingIOError):
@@ -227,10 +232,14 @@ def main() -> None:
     (calls_end, calls), (measured, measured_end) = os.pipe(), os.pipe()
     os.set_blocking(measured_end, False)  # The supervisor never waits for the code.
     if interpreter := os.fork():
-        supervise(interpreter, calls_end, measured_end, settings["memory"])
+        supervise(interpreter, calls_end, measured_end, settings["memory"], once="command" in settings)
     os.close(calls_end)
     os.close(measured_end)
     restrict(settings)
+    if command := settings.get("command"):
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that.
+            signal.signal(ignored, signal.SIG_DFL)
+        os.execvp(command[0], command)
     random.seed(settings["seed"])
     serve(calls, measured)
 

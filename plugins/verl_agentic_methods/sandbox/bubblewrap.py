@@ -4,7 +4,9 @@ import functools
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from verl_agentic import InfrastructureError
 
@@ -17,9 +19,19 @@ _SYSTEM = (
     *("/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"),
     *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share"),
 )
+_NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/pki/tls/certs")
 
 
-def command(scratch_bytes: int) -> list[str]:
+class Mount(NamedTuple):
+    """A folder of the host, and where a sandbox or a container sees it."""
+
+    source: Path
+    target: str
+    writable: bool = True
+
+
+def command(scratch_bytes: int, mounts: Sequence[Mount] = (), network: bool = False) -> list[str]:
+    """Without `mounts`, all that can be written is in memory."""
     if not (program := shutil.which("bwrap")):
         raise InfrastructureError("bubblewrap is not installed (apt install bubblewrap)")
     arguments = [program, "--unshare-all", "--unshare-user", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"]
@@ -28,9 +40,30 @@ def command(scratch_bytes: int) -> list[str]:
         for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SYS_PTRACE", "CAP_KILL"):
             arguments += ["--cap-add", capability]
     arguments += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-    for folder in WRITABLE:
+    for folder in ["/dev/shm"] if mounts else WRITABLE:
         arguments += ["--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", folder]
-    return [*arguments, *_read_only_mounts(), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", SCRATCH]
+    for source, target, writable in mounts:
+        arguments += ["--dir", str(Path(target).parent), "--bind" if writable else "--ro-bind", str(source), target]
+    covers = _covers(tuple(mount.target for mount in mounts))
+    for folder in covers:
+        arguments += ["--tmpfs", folder]
+    for path in _shown():
+        # Its parent folders are made anew and empty. So a private home folder is neither seen nor in the way.
+        arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
+    if network:
+        arguments.append("--share-net")
+        for path in map(Path, _NETWORK):
+            arguments += ["--dir", str(path.parent), "--ro-bind-try", str(path), str(path)]
+    for folder in (*covers, "/dev", "/"):
+        arguments += ["--remount-ro", folder]
+    return [*arguments, "--chdir", "/" if mounts else SCRATCH]
+
+
+@functools.lru_cache
+def _covers(targets: tuple[str, ...]) -> set[str]:
+    """The folders of a mount that lead to Python, as `/app/.venv` may. Code must not swap one for a link."""
+    inside = ((target, path) for target in targets for path in _shown() if path.parent.is_relative_to(target))
+    return {f"{target}/{parts[0]}" for target, path in inside if (parts := path.parent.relative_to(target).parts)}
 
 
 def unprivileged_user() -> int | None:
@@ -52,16 +85,12 @@ def _own_ids(name: str) -> list[range]:
 
 
 @functools.cache
-def _read_only_mounts() -> list[str]:
-    arguments: list[str] = []
+def _shown() -> list[Path]:
     shown: list[Path] = []
     for path in sorted({*map(Path, _SYSTEM), *_python_paths()}):
-        if not path.exists() or any(path.is_relative_to(other) for other in shown):
-            continue
-        shown.append(path)
-        # Its parent folders are made anew and empty. So a private home folder is neither seen nor in the way.
-        arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
-    return arguments
+        if path.exists() and not any(path.is_relative_to(other) for other in shown):
+            shown.append(path)
+    return shown
 
 
 def _python_paths() -> list[Path]:

@@ -16,7 +16,7 @@ from verl_agentic_methods.sandbox.process import SandboxProcess
 
 Language = Literal["python", "bash"]
 
-_GUEST = Path(__file__).with_name("_guest.py").read_text()
+GUEST = Path(__file__).with_name("_guest.py").read_text()
 _MB = 2**20
 
 
@@ -95,11 +95,11 @@ class Interpreter:
         else:
             memory = {"limit": settings.memory_mb * _MB, "folders": bubblewrap.WRITABLE}
             guest = self._guest({**limits, "NPROC": settings.max_processes}, bubblewrap.unprivileged_user(), memory)
-            await self._process.start_sandboxed(guest, settings.scratch_mb * _MB)
+            await self._process.start_sandboxed(guest, bubblewrap.command(settings.scratch_mb * _MB))
 
     def _guest(self, limits: dict[str, int], user: int | None, memory: dict[str, Any] | None) -> list[str]:
         settings = {"limits": limits, "user": user, "memory": memory, "seed": self._seed}
-        return [sys.executable, "-c", _GUEST, json.dumps(settings)]
+        return [sys.executable, "-c", GUEST, json.dumps(settings)]
 
     async def _exchange(self, language: Language, code: str, extra_output_bytes: int = 0) -> Result:
         """Sends a cell, and reads its output up to the marker that ends it.

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from io import FileIO
 from pathlib import Path
+from typing import IO
 
 from verl_agentic_methods.sandbox import bubblewrap, seccomp
 
@@ -24,7 +26,8 @@ class SandboxProcess:
         self._child: subprocess.Popen[bytes] | None = None
         self._first_pid: int | None = None
 
-    async def start_sandboxed(self, command: list[str], scratch_bytes: int) -> None:
+    async def start_sandboxed(self, command: list[str], sandbox: list[str]) -> None:
+        """`sandbox` is bubblewrap's command."""
         with contextlib.ExitStack() as starting:
             # Each pipe's `_end` goes to bubblewrap, which reports its first process on `info`, waits for `gate`
             # to close while we map the user ids, and reads the system-call filter from `rules`.
@@ -37,8 +40,9 @@ class SandboxProcess:
             if bubblewrap.unprivileged_user():
                 ends["--userns-block-fd"] = gate_end
             options = [word for option, end in ends.items() for word in (option, str(end.fileno()))]
-            command = [*bubblewrap.command(scratch_bytes), *options, "--", *command]
-            pipes = self._spawn(command, bubblewrap.SCRATCH, [end.fileno() for end in ends.values()], cwd="/")
+            command = [*sandbox, *options, "--", *command]
+            descriptors = [end.fileno() for end in ends.values()]
+            pipes = self._spawn(command, _environment(bubblewrap.SCRATCH), "/", descriptors)
             info_end.close()
             try:
                 await _readable(info)
@@ -54,7 +58,18 @@ class SandboxProcess:
 
     async def start_unconfined(self, command: list[str]) -> None:
         folder = self._held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        await self._connect(*self._spawn(command, folder, [], cwd=folder))
+        await self._connect(*self._spawn(command, _environment(folder), folder))
+
+    async def start_client(self, command: list[str], errors: IO[bytes]) -> None:
+        """Starts a container engine's client, which needs our variables and has its own errors to report."""
+        await self._connect(*self._spawn(command, None, "/", errors=errors))
+
+    async def status(self) -> int:
+        """Waits for the command's exit status."""
+        assert self._child
+        while (status := self._child.poll()) is None:
+            await asyncio.sleep(0.002)
+        return status
 
     def send(self, data: bytes) -> None:
         self._input.write(data)
@@ -77,7 +92,14 @@ class SandboxProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(5)  # Being cancelled must not leave a zombie.
 
-    def _spawn(self, command: list[str], home: str, descriptors: list[int], cwd: str) -> tuple[FileIO, FileIO]:
+    def _spawn(
+        self,
+        command: list[str],
+        variables: dict[str, str] | None,
+        cwd: str,
+        descriptors: Sequence[int] = (),
+        errors: IO[bytes] | None = None,
+    ) -> tuple[FileIO, FileIO]:
         (input_end, requests), (output, output_end) = _pipe(self._held), _pipe(self._held)
         os.fchmod(output_end.fileno(), 0o666)  # Lets another user open /dev/stdout.
         with input_end, output_end:
@@ -85,10 +107,10 @@ class SandboxProcess:
                 command,
                 stdin=input_end,
                 stdout=output_end,
-                stderr=output_end,
+                stderr=errors or output_end,
                 pass_fds=descriptors,
                 cwd=cwd,
-                env=_environment(home),
+                env=variables,
                 start_new_session=True,
             )
         return requests, output

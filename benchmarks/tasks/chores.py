@@ -1,0 +1,51 @@
+"""Chores with files, for the `workspace` recipe. The held-out tasks' names never occur in training."""
+
+import json
+import random
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+WORDS = {
+    "train": "notes todo draft report log data plan memo list index table photo song story budget letter",
+    "val": "recipe diary chart poem map invoice essay summary",
+}
+EXAMPLES = [
+    {"role": "user", "content": "Show a.txt."},
+    {"role": "assistant", "content": "<bash>cat a.txt</bash>"},
+    {"role": "user", "content": "List the folder b."},
+    {"role": "assistant", "content": "<bash>ls b</bash>"},
+]
+"""They show how to call the shell, and none of the commands that the chores need."""
+
+
+def chore(kind: int, words: list[str], rng: random.Random) -> dict[str, Any]:
+    first, second, other = rng.sample(words, 3)
+    old, new = f"{first}.txt", f"{second}.txt"
+    before = {old: first, f"{other}.txt": other}
+    rest = {f"{other}.txt": other}
+    chores: list[tuple[str, Mapping[str, str | None]]] = [
+        (f"Delete {old}.", rest),
+        (f"Rename {old} to {new}.", rest | {new: first}),
+        (f"Copy {old} to {new}.", before | {new: first}),
+        (f"Make a folder named {second}.", {**before, second: None}),
+    ]
+    prompt, after = chores[kind]
+    checks = [f"[ $(ls -A | wc -l) = {len(after) + 1} ]"]  # The test itself is there too.
+    checks += [
+        f"[ -d {name} ]" if text is None else f"grep -qx {text} {shlex.quote(name)}" for name, text in after.items()
+    ]
+    return {
+        "prompt": [*EXAMPLES, {"role": "user", "content": prompt}],
+        "files": before,
+        "tests": {"check.sh": " && ".join(checks)},
+        "test_command": ". ./check.sh",
+    }
+
+
+def files() -> dict[str, str]:
+    rng, made = random.Random(0), {}
+    for split, count in {"train": 64, "val": 32}.items():
+        rows = [chore(number % 4, WORDS[split].split(), rng) for number in range(count)]
+        made[f"chores_{split}.jsonl"] = "".join(f"{json.dumps(row)}\n" for row in rows)
+    return made

@@ -1,0 +1,1 @@
+"""Workspaces: a task's files, with a shell, an editor and hidden tests."""

@@ -1,0 +1,1 @@
+"""What runs beside the hidden tests, in their sandbox or container."""
