@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from random import Random
@@ -16,10 +17,12 @@ from verl_agentic import (
     Context,
     Episode,
     Group,
+    InputError,
     LiveEpisode,
     PromptTooLongError,
     Score,
     Selector,
+    Setup,
     SideModel,
     State,
     StopReason,
@@ -143,6 +146,9 @@ class HardProblem(Verifier):
     def gives(self) -> set[str]:
         return {VALID}
 
+    def check(self, setup: Setup) -> None:
+        self.matcher.check(replace(setup, tasks=()))  # It scores the written problems, not the run's tasks.
+
     def timeout_is_failure(self) -> bool:
         return True
 
@@ -190,7 +196,10 @@ class HardProblem(Verifier):
         messages, seed = [{"role": "user", "content": request}], seed % 2**31
         reply = await self.solver.chat(messages, max_tokens=self.max_tokens, temperature=self.temperature, seed=seed)
         attempt = Episode("solver", answer=_last("answer", reply) or reply.strip(), stop=StopReason.ANSWER)
-        score = await call_in_thread(self.matcher.verify, attempt, problem)
+        try:
+            score = await call_in_thread(self.matcher.verify, attempt, problem)
+        except InputError:  # The policy wrote an answer that the matcher cannot read, which must not stop the run.
+            return False
         return getattr(score, "accuracy", score) >= 1
 
 
