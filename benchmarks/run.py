@@ -21,6 +21,7 @@ SUITES = {
     "overhead": "benchmarks.overhead:run",
     "startup": "benchmarks.startup:run",
     "survival": "benchmarks.survival:run",
+    "workspace": "benchmarks.workspace:run",
     "viewer": "benchmarks.viewer:run",
 }
 

@@ -103,6 +103,8 @@ def test_recipes_validate(page, reader):
         if "columns" in keys.get("agentic", ()):
             rows = ({"key": key, "extra_info": TASK_ROW, "answers": {"text": "5"}} for key in range(8))
             Path("train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        if "hidden_tests" in block:
+            Path("train.jsonl").write_text("\n".join(blocks(page, "json") * 8))
         Path("shown.yaml").write_text(yaml.safe_dump({"defaults": ["readers", "_self_"]} | keys))
         load_recipe("shown.yaml", overrides)
 

@@ -56,6 +56,8 @@ def test_bundled(project, checked, name):
         hotel = BUNDLED / "data" / "hotel"
         stand_in += [f"data.{split}_files={hotel / split}.jsonl" for split in ("train", "val")]
         stand_in += [f"agentic.environment.domain_path={hotel}", "agentic.environment.domain=null"]
+    if name == "cluster/swe_gym":
+        stand_in += ["agentic.tools.workspace.columns={image: stand-in, test_command: pytest}"]
     on_cpu = load_recipe(name, ["backend=cpu", *stand_in])
     check_with_verl(on_cpu)
     for backend in ("fsdp", "megatron"):
