@@ -137,11 +137,10 @@ def arguments_for(key, folder):
             return {"after": [Commands(texts=["0", "1", "2"])]}
         case "tool", "bash":
             return {"after": [Commands(texts=["echo a >> notes; cat notes", "false"])], "tasks": [task_with()]}
-        case ("tool", "workspace") | ("reward", "hidden_tests"):
-            commands = Commands(texts=["echo a >> notes; cat notes", "false"])
-            beside = [build("tool-workspace", editor=False)] if key == "reward-hidden_tests" else []
-            return {"after": [commands, *beside], "tasks": [task_with(test_command="cat notes")]}
-        case "tool", "python":
+        case "reward", "hidden_tests":
+            after = [Commands(texts=["echo a >> notes", "false"]), build("tool-workspace", editor=False)]
+            return {"after": after, "tasks": [task_with(test_command="cat notes")]}
+        case "tool", "python" | "workspace":
             return {"tasks": [task_with()]}  # Each episode starts a sandbox, so one task will do.
         case "reward", "action_match" | "craft_gui":
             return {"tasks": [task_with("5", reference_actions=[{"name": "echo", "arguments": {"text": "2 + 3"}}])]}
