@@ -1,6 +1,8 @@
-"""The tasks of the recipes orchestrate and phone, each of which lists an expert's decisions."""
+"""The tasks of the recipes orchestrate, phone and screenshots, each of which lists an expert's decisions."""
 
 import random
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks.tasks.rows import Files, Row, split
@@ -21,7 +23,7 @@ def orchestration_task(rng: random.Random, index: int) -> Row:
     return {"question": question, "answer": str(total), "trajectory": trajectory}
 
 
-def phone_task(rng: random.Random, index: int) -> Row:
+def phone_task(rng: random.Random, index: int, drawn: bool = False) -> Row:
     places = {name: (rng.randrange(10, 100, 10), 20 + 30 * row) for row, name in enumerate(rng.sample(BUTTONS, 3))}
     orders, actions = [], list[dict[str, Any]]()
     for step in range(PHONE_STEPS[index % len(PHONE_STEPS)]):
@@ -33,13 +35,19 @@ def phone_task(rng: random.Random, index: int) -> Row:
             orders.append(f"tap {tapped}")
             actions.append({"name": "tap", "box": [x - 5, y - 5, x + 5, y + 5]})
     screen = "; ".join(f"{name} at {x},{y}" for name, (x, y) in places.items())
-    question = f"Buttons: {screen}. T{', '.join(orders)[1:]}. Then name the last button that you tapped."
-    return {"question": question, "answer": tapped, "reference_actions": actions}
+    question = f"T{', '.join(orders)[1:]}. Then name the last button that you tapped."
+    shown: Row = {"question": question, "buttons": places} if drawn else {"question": f"Buttons: {screen}. {question}"}
+    return shown | {"answer": tapped, "reference_actions": actions}
 
 
 def files() -> Files:
     written: Files = {}
-    for recipe, make in {"orchestrate": orchestration_task, "phone": phone_task}.items():
+    makers: dict[str, Callable[[random.Random, int], Row]] = {
+        "orchestrate": orchestration_task,
+        "phone": phone_task,
+        "screenshots": partial(phone_task, drawn=True),
+    }
+    for recipe, make in makers.items():
         rng = random.Random(0)
         written |= split(recipe, [make(rng, index) for index in range(30)], held_out=6)
     return written

@@ -35,8 +35,15 @@ SKIPPED_CHECKS = {
     "loss-verl.kl_cov": ({"micro_batches", "idle_rows"}, "verl ranks the tokens of each micro-batch."),
 }
 """The only exceptions. No plugin is left out whole."""
-ELSEWHERE = ("environment-gem", "environment-textarena", "environment-verifiers", "tool-scienceworld")
-"""`make test-environments` checks these, as they need another Python or start slowly."""
+ELSEWHERE = (
+    "tool-browser",
+    "tool-miniwob",
+    "environment-gem",
+    "environment-textarena",
+    "environment-verifiers",
+    "tool-scienceworld",
+)
+"""`make test-environments` checks these, as they need another Python or start slowly. tests/vision has the browsers."""
 DATA = Path(__file__).parents[2] / "recipes" / "data"
 
 

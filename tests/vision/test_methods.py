@@ -1,5 +1,6 @@
 """The methods from papers on agents that see, and the zoom tool."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -8,11 +9,14 @@ from PIL import Image
 
 from tests.kit.episodes import episode, turn
 from tests.kit.mocks import teacher
-from tests.kit.scripted import RIGHT, WRONG, byte_chat, grow_groups, in_order, play, right_if, task
-from tests.kit.stages import Run, by_turn, shaped
+from tests.kit.scripted import RIGHT, WRONG, ScriptedGenerator, byte_chat, grow_groups, in_order, play, right_if, task
+from tests.kit.stages import Run, by_turn, run_of, shaped, step_of
 from tests.tools.helpers import ForkAfterOneTurn, call_directly
 from verl_agentic import CallError, Result, Task, Tool, as_image, open_image
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.recipe import load_chat
 from verl_agentic.training.rows import rows_of
+from verl_agentic.training.run import LocalWorkers
 from verl_agentic_methods.roles.para_thinker import WorkerCredit
 from verl_agentic_methods.roles.ui_copilot import Copilot
 from verl_agentic_methods.tool_use.astra import AstraReward
@@ -121,3 +125,26 @@ def test_zoom_enlarges_a_part_of_the_tasks_image(scale, box):
     assert open_image(as_image(*result.images)).getcolors() == [(64 * 64, (255, 0, 0))]
     with pytest.raises(CallError, match="the box is empty"):
         call_directly(Zoom(scale=scale), "zoom", arguments | {"right": 0}, task=pictured)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["craft_gui", "bepa", "replay_arpo"])
+def test_the_methods_for_phones_train_on_screenshots(method, model_of):
+    keys = [f"method={method}", f"actor_rollout_ref.model.path={model_of('idefics3')}", "data.train_batch_size=2"]
+    keys += ["data.mm_processor_kwargs.size.longest_edge=16", "data.mm_processor_kwargs.max_image_size.longest_edge=16"]
+    keys += ["agentic.rewards.craft_gui.judge_weight=0"] * (method == "craft_gui")
+    recipe = load_recipe("screenshots", [*keys, "data.max_prompt_length=1024", "agentic.max_turn_tokens=64"])
+    chat, own = load_chat(recipe.config), recipe.train_tasks[0]
+    left, top, *_ = own.extra["reference_actions"][0]["box"]
+
+    def script(text, rng):
+        tap = f'<tap>{{"x": {left + rng.choice([1, 50])}, "y": {top + 1}}}</tap>'
+        return f"<answer>{own.answer}</answer>" if "earlier image" in text else tap
+
+    with LocalWorkers(recipe, chat) as workers:
+        run = run_of(recipe, partial(workers.grow, ScriptedGenerator(script, chat)), [own])
+        _, (group,), _ = step_of(run)
+    rows = rows_of([group])
+    assert all(len(row.images) == 1 for row in rows) and len({row.images for row in rows}) == 2
+    hit, missed = (function(group.counted, key=lambda each: each.accuracy) for function in (max, min))
+    assert hit.advantages.min() > 0 > missed.advantages.max()

@@ -13,6 +13,8 @@ from tokenizers.decoders import DecodeStream
 
 from verl_agentic.episode import Episode, Group, Message, Result, Task, Turn
 from verl_agentic.rollout.decisions import DECISIONS
+from verl_agentic.viewer.images import marked_images, number_images, shown_images
+from verl_agentic.vision.images import MARK
 
 _TITLE_LENGTH = 160
 
@@ -43,12 +45,13 @@ def texts(group: Group, tokenizer: Tokenizer | None) -> dict[str, Any]:
 
 
 def details(group: Group, tokenizer: Tokenizer | None) -> dict[str, Any]:
-    task = group.task
+    task, episodes = group.task, [_episode(episode, tokenizer) for episode in _episodes(group)]
     return {
+        "images": number_images(episodes),
         "id": _text(task.id),
         "environment": _environment(task),
         "answer": _expected(task),
-        "episodes": [_episode(episode, tokenizer) for episode in _episodes(group)],
+        "episodes": episodes,
     }
 
 
@@ -66,7 +69,7 @@ def _episodes(group: Group) -> list[Episode]:
 
 
 def _question(task: Task) -> str:
-    return _text(task.prompt[-1].get("content")) if task.prompt else ""
+    return _message(task.prompt[-1])["text"] if task.prompt else ""
 
 
 def _environment(task: Task) -> str | None:
@@ -145,8 +148,9 @@ def _episode(episode: Episode, tokenizer: Tokenizer | None) -> dict[str, Any]:
         "trainFrom": episode.train_from,
         "entropyName": entropy_name,
         "turns": [
-            _turn(turn, numbers, tokenizer) | {"decisions": [each for at, each in decisions if at == index]}
-            for index, turn in enumerate(episode.turns)
+            _turn(turn, numbers, tokenizer)
+            | {"decisions": [each for at, each in decisions if at == index], "marked": marked}
+            for index, (turn, marked) in enumerate(zip(episode.turns, marked_images(episode), strict=True))
         ],
     }
 
@@ -217,7 +221,7 @@ def _result(result: Result) -> dict[str, Any]:
     return {"text": result.text, "status": result.status, "truncated": result.truncated}
 
 
-def _reply(turn: Turn) -> list[dict[str, str]]:
+def _reply(turn: Turn) -> list[dict[str, Any]]:
     if isinstance(turn.reply, str):
         return [{"role": "reply", "text": turn.reply}]
     return [*map(_message, turn.reply or ())]
@@ -232,8 +236,13 @@ def _user_turns(turn: Turn) -> list[int]:
     return [index for index, message in enumerate(messages) if message["role"] == "user" and index >= results]
 
 
-def _message(message: Message) -> dict[str, str]:
-    return {"role": _text(message.get("role")), "text": _text(message.get("content") or "")}
+def _message(message: Message) -> dict[str, Any]:
+    shown = {"role": _text(message.get("role")), "text": _text(message.get("content") or "")}
+    return (
+        shown | {"text": shown["text"].replace(MARK, ""), "images": images}
+        if (images := shown_images(message))
+        else shown
+    )
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float | None]:

@@ -1,6 +1,7 @@
 // One episode, turn by turn.
 
 import { byId, count, el, fill, mean, number, signed } from "dom";
+import { pictures } from "images";
 
 const CREDIT = "The mean advantage of the tokens that are trained";
 
@@ -9,7 +10,10 @@ export function showEpisodeBar({ episode, scale }) {
   fill(byId("scale"), legend(episode, scale));
 }
 
-export function showEpisode({ episode, scale }, { chooseEpisode }) {
+let sources = []; // The images of the tree that is shown.
+
+export function showEpisode({ tree, episode, scale }, { chooseEpisode }) {
+  sources = tree.images;
   let position = 0;
   const turns = episode.turns.map((turn, index) => {
     const start = position;
@@ -67,7 +71,8 @@ function outcome(episode, chooseEpisode) {
   );
 }
 
-const message = ({ role, text }) => el("div.message", null, el("span.role", null, role), el("pre", null, text));
+const message = ({ role, text, images }) =>
+  el("div.message", null, el("span.role", null, role), el("pre", null, text, pictures({ images }, sources)));
 
 /** The last message is what the model answers. The rest, the same in most episodes, is folded away. */
 function context({ context: messages, hinted }, turnIndex) {
@@ -112,7 +117,9 @@ function turnCard(turn, index, start, episode, scale, chooseEpisode) {
     el("pre.action", null, turn.tokens ? tokenSpans(turn, start, episode, scale) : plainText),
     forksInReply && el("p", null, forkMark(episode)),
     turn.decisions.map((each) => decision(each, chooseEpisode)),
+    turn.marked && pictures(turn.marked, sources),
     turn.calls.map(call),
+    turn.calls.length > 0 && turn.reply.map((each) => pictures(each, sources)),
     turn.calls.length ? fullReply(turn) : turn.reply.filter((_, place) => !turn.userTurns.includes(place)).map(message),
   );
 }
