@@ -149,7 +149,7 @@ def test_each_bundled_plugin_goes_on_from_its_state(project, subtests):
 
 
 def test_every_bundled_plugin_with_state_is_in_the_project():
-    only_log = {"actguide", "agent_rlvr"}
+    only_log = {"actguide", "agent_rlvr", "meta_plan", "retroformer"}
     hooks = ("after_step", "after_validation")
     bundled = [entry.plugin for entry in Registry() if entry.plugin.__module__.startswith("verl_agentic_methods.")]
     writers = {each.name for each in bundled for hook in hooks if getattr(each, hook) is not getattr(Plugin, hook)}

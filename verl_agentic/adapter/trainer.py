@@ -129,7 +129,8 @@ class _Trainer(VerlModel):
         generator = joined(recipe.models, {name: each.generator(recipe.deterministic) for name, each in models.items()})
         tasks, notify = self.train_dataloader, self._journal.notify
         run = Run(recipe, tasks, self._engine(engine), generator, self._workers, states=resumed.states, notify=notify)
-        run.task_folder = self._journal.folder.made_tasks
+        # A phase starts with no state, so it would write over the tasks of an earlier one.
+        run.task_folder = self._journal.folder.made_tasks / (recipe.phase.name if recipe.phase else "")
         return run
 
     def _engine(self, policy: VerlEngine) -> Engine | Engines:

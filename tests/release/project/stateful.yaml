@@ -7,8 +7,10 @@ bopo:
   - "agentic.agent={name: bopo, small_model: model, large_model: model, large_pattern: '[A-Z]'}"
 hila: [method=hila, agentic.agent.expert=model]
 inspo: [method=inspo, agentic.guides.0.teacher=model]
+mgpo: ["agentic.selectors=[{name: mgpo}]"]
 pvpo: [method=pvpo]
 replay_arpo: [method=replay_arpo]
+seagent: [method=seagent, agentic.signals.0.judge=model, agentic.signals.0.max_tokens=2]
 skillgraph:
   - "agentic.guides=[{name: skillgraph, skills_file: skills.json, teacher: model, embedder: null}]"
 skillrl:
