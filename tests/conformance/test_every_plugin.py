@@ -43,7 +43,7 @@ ELSEWHERE = (
     "environment-verifiers",
     "tool-scienceworld",
 )
-"""`make test-environments` checks these, as they need another Python or start slowly. tests/vision has the browsers."""
+"""`make test-environments` checks these, as they need another Python or start slowly."""
 DATA = Path(__file__).parents[2] / "recipes" / "data"
 
 

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from verl_agentic.conformance.cheating import Example, cheating_faults
-from verl_agentic.conformance.rollout_trial import RolloutTrial, byte_chat
+from verl_agentic.conformance.rollout_trial import RolloutTrial, TrialChat, byte_chat
 from verl_agentic.conformance.search_trial import search_record
 from verl_agentic.conformance.step_trial import STEPS, Numbers, StepTrial, Update
 from verl_agentic.conformance.vectors import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE
@@ -19,7 +19,6 @@ from verl_agentic.errors import InputError, nearest
 from verl_agentic.plugin.base import Plugin, State
 from verl_agentic.plugin.choices import class_mistake, instance_mistake
 from verl_agentic.plugin.registry import KINDS
-from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.environment import EnvironmentBuilder
 from verl_agentic.rollout.faults import tracebacks
 from verl_agentic.rollout.tool import Tool
@@ -84,9 +83,9 @@ def check_plugin(
                 for fault in asyncio.run(cheating_faults(deepcopy(plugin), examples)):
                     raise ConformanceError(fault)
             elif name == "resume":
-                _resume(RolloutTrial(plugin, after, tasks, byte_chat() if tokenizer is None else Chat(tokenizer)))
+                _resume(RolloutTrial(plugin, after, tasks, byte_chat() if tokenizer is None else TrialChat(tokenizer)))
             elif name in _ROLLOUT_CHECKS:
-                chat = byte_chat() if tokenizer is None else Chat(tokenizer)
+                chat = byte_chat() if tokenizer is None else TrialChat(tokenizer)
                 _ROLLOUT_CHECKS[name](RolloutTrial(plugin, after, [*tasks, *(each.task for each in examples)], chat))
             else:
                 (_STEP_CHECKS | _LOSS_CHECKS)[name](StepTrial(plugin, after))

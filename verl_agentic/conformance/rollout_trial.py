@@ -3,13 +3,14 @@
 import asyncio
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from zlib import crc32
 
-from verl_agentic.episode import Call, Episode, Group, Result, Task
+from verl_agentic.episode import Call, Episode, Group, Message, Result, Task, Turn
 from verl_agentic.plugin.base import Context, Need, Plugin
 from verl_agentic.plugin.registry import Registry
 from verl_agentic.rollout.chat import Chat
@@ -25,6 +26,7 @@ from verl_agentic.rollout.tree import Strategy, Tree
 from verl_agentic.rollout.verifier import Signal, Verifier
 from verl_agentic.training.config import TrainingConfig
 from verl_agentic.training.run import LocalWorkers
+from verl_agentic.vision.images import images_in
 
 _registry = cache(Registry)
 _GROUP_SIZE = 8
@@ -185,6 +187,27 @@ def byte_tokenizer() -> Any:
     return tokenizer
 
 
+class TrialChat(Chat):
+    """Spells an image as its checksum, so that a plugin that shows images can be checked without a model that sees."""
+
+    def render(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()) -> str:
+        return super().render(_spelt(messages), tools)
+
+    def render_reply(self, messages: Sequence[Message], turn: Turn) -> str:
+        return super().render_reply(_spelt(messages), turn)
+
+    def images(self, urls: Sequence[str]) -> None:
+        return None
+
+
+def _spelt(messages: Sequence[Message]) -> list[Message]:
+    sums = ("".join(f"[{crc32(image.encode())}]" for image in images_in([message])) for message in messages)
+    return [
+        own | {"content": own["content"] + text, "images": ()} if text else own
+        for own, text in zip(messages, sums, strict=True)
+    ]
+
+
 @cache
-def byte_chat() -> Chat:
-    return Chat(byte_tokenizer())
+def byte_chat() -> TrialChat:
+    return TrialChat(byte_tokenizer())

@@ -29,11 +29,11 @@ from verl_agentic_methods.environments._keys import seed_of, state_key
 
 
 class Browser(Tool):
-    """A web page in Chromium, which the model sees as screenshots and works with `click`, `type_text`, `press` and `scroll`.
+    """A page in Chromium, which the model sees as screenshots, and works by `click`, `type_text`, `press` and `scroll`.
 
     A task has the page in its column `url`. Its column `check` may have a JavaScript expression: once that is true, the
     episode ends with a reward of 1. Pages reach only `sites` and `folder`. A fork repeats the actions, and fails if a
-    screenshot differs, so forks need pages that behave the same each time. Episodes share whatever a site's server keeps.
+    screenshot differs, so it needs pages that behave the same each time. Episodes share whatever a site's server keeps.
     """
 
     name = "browser"
@@ -104,7 +104,8 @@ class Browser(Tool):
 
 
 _CHECK = """async (check) => {
-  try { return Boolean(await (0, eval)(check)); } catch (error) { if (error instanceof SyntaxError) throw error; return false; }
+  try { return Boolean(await (0, eval)(check)); }
+  catch (error) { if (error instanceof SyntaxError) throw error; return false; }
 }"""
 """It may name elements that the page does not have yet."""
 
