@@ -1,4 +1,4 @@
-# SmolLM2-135M learns to ask a scripted traveller for what it has not been told, and to read the booking back.
+# SmolLM2-135M learns to ask a scripted traveller where the flight goes, and to read the booking back.
 defaults: [{method: tree_grpo}, _self_]
 actor_rollout_ref:
   model: {path: HuggingFaceTB/SmolLM2-135M-Instruct}
@@ -16,5 +16,5 @@ agentic:
   plugins: ["${beside:data/traveller.py}"]
   environment: {name: user, path: "${beside:data/traveller.py}", inner: {name: examples}}
   rewards: [{name: read_back}]
-  max_turns: 3
+  max_turns: 2
   max_turn_tokens: 12

@@ -2,7 +2,7 @@
 
 import re
 
-from verl_agentic import Environment, EnvironmentBuilder, Observation, Verifier
+from verl_agentic import Environment, EnvironmentBuilder, Observation, Score, StopReason, Verifier
 
 EXAMPLES = [
     *("I am Tom. I need a flight.", "Which city?", "Rome.", "Booked: Tom to Rome."),
@@ -11,18 +11,14 @@ EXAMPLES = [
 
 
 def reply(task, messages, rng):
-    """Opens with the name or the city, and gives the other only when asked. It leaves once both are read back."""
-    name, city, tells = (task.extra[key] for key in ("name", "city", "tells"))
+    """Opens with the name, and gives the city only when asked. It leaves once both are read back."""
     if not messages:
-        return f"I am {name}. I need a flight." if tells == "name" else f"I need a flight to {city}."
+        return f"I am {task.extra['name']}. I need a flight."
     said = messages[-1]["content"]
     if reads_back(said, task):
         return None
-    if "?" in said and re.search(r"\b(name|who)\b", said, re.IGNORECASE):
-        return f"{name}."
-    if "?" in said and re.search(r"\b(city|where|destination)\b", said, re.IGNORECASE):
-        return f"{city}."
-    return "Sorry?"
+    asks = "?" in said and re.search(r"\b(city|where|destination)\b", said, re.IGNORECASE)
+    return f"{task.extra['city']}." if asks else "Sorry?"
 
 
 def reads_back(text, task):
@@ -44,9 +40,10 @@ class _Examples(Environment):
 
 
 class ReadBack(Verifier):
-    """1 if the last message has the traveller's name and city."""
+    """1 if the last message has the traveller's name and city. The city alone earns 0.5, and counts as wrong."""
 
     name = "read_back"
 
     async def verify(self, episode, task):
-        return float(not episode.stop.cut_off and reads_back(episode.turns[-1].speech, task))
+        said = episode.turns[-1].speech if episode.stop is not StopReason.LENGTH else ""
+        return 1.0 if reads_back(said, task) else Score(0.5 * (task.extra["city"] in said), accuracy=0)

@@ -135,6 +135,12 @@ def replay(name, case, actions):
     return converse(turns, row(task=case.id), environment, **keys)
 
 
+def _expects_no_service(case):
+    return [each["arguments"] for each in case.evaluation_criteria.env_assertions] == [
+        {"expected_status": "no_service"}
+    ]
+
+
 def hermes_call(tool, arguments):
     return f"<tool_call>\n{json.dumps({'name': tool, 'arguments': arguments})}\n</tool_call>"
 
@@ -156,7 +162,9 @@ def test_on_the_real_domains_the_reference_scores_1_and_a_wrong_write_0(name):
         episodes = [replay(name, case, each) for each in (actions, [*actions, wrong])]
         assert all(each.stop is StopReason.ANSWER and "error" not in each.labels for each in episodes)
         scores[case.id] = tuple(each.reward for each in episodes)
+    # Where no fix exists, telecom checks only that the phone still has no service and that the call was handed on.
+    hopeless = {id for id in scores if name == "telecom" and _expects_no_service(domain.case(id))}
     print(name, Counter(scores.values()))
-    assert {id: score for id, score in scores.items() if score != (1, 0)} == {}
+    assert {id: score for id, score in scores.items() if score != (1, id in hopeless)} == {}
     assert domain.untouched.fingerprint() == untouched
     assert "litellm" not in sys.modules
