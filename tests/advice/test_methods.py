@@ -254,3 +254,23 @@ def test_a_side_planner_is_not_trained_and_its_outage_loses_only_second_attempts
     assert [(each.accuracy, bool(each.action_tokens)) for each in group.episodes] == [(0, True), (1, False), (1, True)]
     group = grown(lambda text, rng: WRONG, 2, strategy=Sage(planner=teacher(down)))
     assert [each.labels["attempt"] for each in group.episodes] == [1] and len(group.failed) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"agent": Strategist(actor=Literal(path="literal"), max_tokens=1), "advantage": {"name": "gae"}},
+        {"agent": Retroformer(actor=Literal(path="literal"), max_tokens=1), "advantage": {"name": "gigpo"}},
+        {"strategy": Sage(max_tokens=2), "advantage": {"name": "gae"}, "max_turn_tokens": 2},
+    ],
+)
+def test_other_estimators_take_these_groups(keys):
+    recipe = recipe_of(limits(size=16), TrainingOptions(), rewards=CALCULATOR["rewards"], **keys)
+    with LocalWorkers(recipe, byte_chat()) as workers:
+        policy = TinyPolicy(recipe)
+        groups, metrics = train_step(
+            replace(run_of(recipe, None, [TASK], policy), generator=policy, workers=workers), 1
+        )
+    assert all(map(math.isfinite, metrics.values())) and len(groups[0].episodes) > len(groups[0].counted) == 16
+    assert policy.gradients[0].any() == (metrics["accuracy"] > 0)
