@@ -6,6 +6,7 @@ from tests.environments.helpers import opening, replies, seeded
 from tests.kit.scripted import grow_groups, in_order, play
 from tests.tools.helpers import ForkAfterOneTurn
 from verl_agentic import Setup, SideModel, StopReason
+from verl_agentic_methods.environments.gem import Gem
 from verl_agentic_methods.environments.textarena import TextArena
 
 pytestmark = pytest.mark.slow
@@ -54,6 +55,16 @@ def test_an_opponent_plays_the_other_seat_and_a_loss_scores_as_an_unfinished_gam
     script = in_order("[6]", "[7]", "[8]", "[3]", "[7]")
     (group,) = grow_groups(script, [seeded(0)], environment=match, strategy=ForkAfterOneTurn())
     assert [episode.accuracy for episode in group.episodes] == [1, 0]
+
+
+def test_a_missing_python_or_package_is_named():
+    setup = Setup(tasks=[seeded(0)])
+    with pytest.raises(ValueError, match="not venv/bin/python"):
+        TextArena(game="Sudoku-v0", python="venv/bin/python").check(setup)
+    with pytest.raises(ValueError, match="ended as it started"):
+        TextArena(game="Sudoku-v0", python="false").check(setup)
+    with pytest.raises(ValueError, match="pip install gem-llm"):
+        Gem(game="game:Sudoku-v0-easy").check(setup)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,10 @@ class HostedBuilder(EnvironmentBuilder):
     def factory(self, task: Task, seed: int) -> Callable[[], Any]:
         """What makes the object in the episode's process."""
 
+    def timeout_is_failure(self) -> bool:
+        """Whether a turn that times out leaves its episode out, rather than ending it with no further reward."""
+        return False
+
     def trial_tasks(self, tasks: Sequence[Task]) -> Sequence[Task]:
         """Those that `check` starts an episode of."""
         return tasks[:1]
@@ -120,6 +124,7 @@ class Guest:
             await self._process.close()
 
     async def _start(self) -> EpisodeProcess:
+        await self.server.ready()  # It may load a data set, which no episode's time limit should cover.
         self._process = await self._in_time(self.server.open(self.builder.factory(self.task, self.seed), self.seed))
         for past in self._past:
             if await self._in_time(self._process.call(past.method, *past.arguments)) != past.value:
@@ -130,7 +135,8 @@ class Guest:
         try:
             return await asyncio.wait_for(work, self.builder.timeout)
         except TimeoutError:
-            raise TimeoutError(f"the {self.builder} timed out after {self.builder.timeout:g} s") from None
+            kind = InfrastructureError if self.builder.timeout_is_failure() else TimeoutError
+            raise kind(f"the {self.builder} timed out after {self.builder.timeout:g} s") from None
 
 
 class HostedEnvironment(Environment):

@@ -68,10 +68,13 @@ class ForkServer:
                 raise InputError(cause) from error
             self._process = process
 
-    async def open(self, factory: Callable[[], Any], seed: int) -> "EpisodeProcess":
-        """A process with the object that `factory` makes there, after the global random generators get the seed."""
+    async def ready(self) -> None:
         if not self._is_running:
             await call_in_thread(self.start)
+
+    async def open(self, factory: Callable[[], Any], seed: int) -> "EpisodeProcess":
+        """A process with the object that `factory` makes there, after the global random generators get the seed."""
+        await self.ready()
         key, (ours, theirs) = next(self._keys).to_bytes(NUMBER_BYTES), socket.socketpair()
         with theirs:
             socket.send_fds(self._control, [key], [theirs.fileno()])

@@ -17,7 +17,7 @@ class Gym(TextEnvironment):
     GEM's `info["suffix"]` is shown after the observation.
 
     Each episode has a process of its own, in which the global generators of `random`, NumPy and torch have the seed.
-    What the module loads as it is imported is loaded once, and shared.
+    What the module loads as it is imported is loaded once, and shared. Threads and CUDA don't survive that fork.
     """
 
     name = "gym"

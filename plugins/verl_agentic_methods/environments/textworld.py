@@ -44,7 +44,9 @@ class TextWorld(TextEnvironment):
         require_extra("textworld", "textworld")
 
     def prepare(self) -> None:
-        import textworld  # noqa: F401
+        from textworld.generator.data import KnowledgeBase
+
+        KnowledgeBase.deserialize(KnowledgeBase.default().serialize())  # Each game would parse its rules again.
 
     def make(self, task: Task, seed: int) -> Any:
         given = column(task, "game", None)

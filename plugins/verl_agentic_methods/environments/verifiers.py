@@ -42,6 +42,9 @@ class Verifiers(HostedBuilder):
             raise ValueError(str(error)) from None
         super().check(setup)
 
+    def timeout_is_failure(self) -> bool:
+        return True  # It may be waiting for a judge.
+
     def trial_tasks(self, tasks: Sequence[Task]) -> Sequence[Task]:
         return sorted(tasks, key=seed_of)[-1:]
 

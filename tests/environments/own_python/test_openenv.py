@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 import socket
 import subprocess
 from pathlib import Path
@@ -6,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.environments.helpers import opening, python_with, results, seeded
-from tests.kit.scripted import grow_groups, in_order, play
+from tests.kit.scripted import ScriptedGenerator, grow_groups, in_order, play
 from tests.tools.helpers import ForkAfterOneTurn, tagged, task_with
 from verl_agentic import Setup, StopReason
 from verl_agentic_methods.environments.openenv import OpenEnv
@@ -24,9 +26,12 @@ def in_the_project(monkeypatch):
 def url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [PYTHON, "-m", "uvicorn", "dice_env:app", "--fd", str(listener.fileno()), "--log-level", "error"]
-        variables = {"GRADIO_ANALYTICS_ENABLED": "False", "FASTMCP_CHECK_FOR_UPDATES": "off"}
+        command += ["--ws-ping-interval", "1", "--ws-ping-timeout", "2"]
+        variables = os.environ | {"GRADIO_ANALYTICS_ENABLED": "False", "FASTMCP_CHECK_FOR_UPDATES": "off"}
         with subprocess.Popen(command, cwd=PROJECT, env=variables, pass_fds=[listener.fileno()]) as server:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            port = listener.getsockname()[1]
+            listener.close()  # So a server that dies refuses connections.
+            yield f"http://127.0.0.1:{port}"
             server.kill()
 
 
@@ -61,6 +66,15 @@ def test_a_full_server_is_the_infrastructures_fault(url):
     tool = OpenEnv(url=url, reset={"goal": 10**6}, retries=0)
     (group,) = grow_groups(throws, [seeded(1)], size=3, tools=[tool], max_turns=20)
     assert len(group.episodes) == 2 and "max_concurrent_envs" in group.failed[0].labels["failure"]
+
+
+def test_a_session_outlasts_the_servers_pings_while_the_model_thinks(url):
+    class Slow(ScriptedGenerator):
+        async def generate(self, *arguments):
+            await asyncio.sleep(5)
+            return await super().generate(*arguments)
+
+    assert play(Slow(throws), tools=[OpenEnv(url=url, reset={"goal": 1})], tasks=[seeded(1)]).accuracy == 1
 
 
 def test_mcp_tools_are_offered_by_their_names():

@@ -23,6 +23,7 @@ NUMBER_BYTES = 8
 
 
 def main() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A Ray worker may ignore it, which its children inherit.
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # The package's own `__init__` imports verl_agentic, which this Python may lack.

@@ -11,13 +11,16 @@ from verl_agentic_methods.environments._guests.errors import InputError
 
 def prepare(app: str) -> None:
     os.environ["ENABLE_WEB_INTERFACE"] = "false"
-    sys.path.append(os.curdir)
+    sys.path.insert(0, os.curdir)  # As uvicorn does.
     try:
         _load(app)
     except (ImportError, AttributeError) as error:
         extra = '. It needs: pip install "verl-agentic[openenv]"' if getattr(error, "name", "") == "openenv" else ""
         raise InputError(f"{sys.executable} cannot load {app}: {error}{extra}") from None
-    importlib.import_module("starlette.testclient")
+    import anyio
+    import starlette.testclient  # noqa: F401
+
+    anyio.run(anyio.sleep, 0)  # Each episode would import its backend again.
 
 
 def _load(app: str) -> Any:

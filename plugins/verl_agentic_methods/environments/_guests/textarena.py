@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, NoReturn
 
-from verl_agentic_methods.environments._guests.errors import InputError, require
+from verl_agentic_methods.environments._guests.errors import InfrastructureError, InputError, require
 from verl_agentic_methods.environments._guests.games import forbid_downloads, import_game, naming_missing_data
 
 
@@ -48,7 +48,12 @@ class Game:
 
     def step(self, move: str) -> dict[str, Any]:
         self._conversations[self._mover].append({"role": "assistant", "content": move})
-        done, _ = self._game.step(move)
+        try:
+            done, _ = self._game.step(move)
+        except Exception as error:
+            if self._mover == self._seat:
+                raise
+            raise InfrastructureError(f"the opponent's move broke the game: {error!r}") from error
         if not done:
             return self._observe()
         rewards, _ = self._game.close()
