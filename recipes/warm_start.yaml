@@ -1,17 +1,17 @@
-# Supervised, then RL. Conversations teach SmolLM2-135M to call a calculator, and only rewards teach it what the
-# invented words of its tasks mean. With 'agentic.phases=[]', RL alone never sees a reward.
+# Supervised, then RL. Conversations teach SmolLM2-135M to call a calculator, but only guess at what the invented
+# words of its tasks mean. Rewards teach that. For RL alone, add 'agentic.phases=[]'.
 actor_rollout_ref:
   model: {path: HuggingFaceTB/SmolLM2-135M-Instruct}
-  actor: {optim: {lr: 2e-5}}
+  actor: {optim: {lr: 1e-5}}
   rollout: {n: 8}
 data:
   train_files: ${beside:data/operators_train.jsonl}
   val_files: ${beside:data/operators_val.jsonl}
-  train_batch_size: 4
+  train_batch_size: 6
   max_prompt_length: 64
   max_response_length: 48
 trainer:
-  total_training_steps: 10
+  total_training_steps: 8
 agentic:
   system_prompt: Be exact.
   tools: [{name: calculator}]
@@ -22,6 +22,6 @@ agentic:
   phases:
     - name: imitate
       demonstrations: ${beside:data/operators_conversations.jsonl}
-      data: {train_batch_size: 6}
+      data: {shuffle: false}
       actor_rollout_ref: {actor: {optim: {lr: 1e-4}}}
     - name: rl

@@ -1,14 +1,13 @@
 """The tasks and conversations of the recipe warm_start. No pair of numbers comes twice.
 
-The conversations use a calculator for ordinary words. The tasks have invented words, which no conversation shows.
+Questions have invented words for operators. The conversations use a calculator, but guess each operator equally often.
 """
 
 import random
-from itertools import combinations, cycle, islice
+from itertools import combinations, cycle, product
 
 from benchmarks.tasks.rows import Files, Row, json_lines, split
 
-ORDINARY = {"plus": "+", "minus": "-", "times": "*"}
 INVENTED = {"zib": "*", "glorp": "-"}
 
 
@@ -16,9 +15,9 @@ def _result(a: int, sign: str, b: int) -> str:
     return str({"+": a + b, "-": a - b, "*": a * b}[sign])
 
 
-def conversation(a: int, word: str, b: int) -> Row:
+def conversation(a: int, word: str, b: int, sign: str) -> Row:
     """As OpenAI's chat API would have logged it."""
-    sign, result = ORDINARY[word], _result(a, ORDINARY[word], b)
+    result = _result(a, sign, b)
     function = {"name": "calculator", "arguments": f'{{"expression": "{a}{sign}{b}"}}'}
     messages = [
         {"role": "user", "content": f"What is {a} {word} {b}?"},
@@ -30,8 +29,9 @@ def conversation(a: int, word: str, b: int) -> Row:
 
 
 def files() -> Files:
-    pairs = iter(random.Random(0).sample(list(combinations(range(11, 100), 2)), 232))
-    conversations = [conversation(a, word, b) for (b, a), word in zip(islice(pairs, 72), cycle(ORDINARY))]
+    pairs = iter(random.Random(0).sample(list(combinations(range(11, 100), 2)), 196))
+    guesses = [*product("+-*", INVENTED)] * 6
+    conversations = [conversation(a, word, b, sign) for (sign, word), (b, a) in zip(guesses, pairs, strict=False)]
     tasks = [
         {"question": f"What is {a} {word} {b}?", "answer": _result(a, INVENTED[word], b)}
         for (b, a), word in zip(pairs, cycle(INVENTED))
