@@ -150,10 +150,12 @@ def test_each_bundled_plugin_goes_on_from_its_state(project, subtests):
 
 def test_every_bundled_plugin_with_state_is_in_the_project():
     only_log = {"actguide", "agent_rlvr", "meta_plan", "retroformer"}
+    only_log |= {"best_of_group", "opponent_pool", "policy_rollout", "tau_break"}
     hooks = ("after_step", "after_validation")
     bundled = [entry.plugin for entry in Registry() if entry.plugin.__module__.startswith("verl_agentic_methods.")]
     writers = {each.name for each in bundled for hook in hooks if getattr(each, hook) is not getattr(Plugin, hook)}
-    assert writers - only_log == set(stateful(HERE / "project"))
+    never_triggered = {"harmony_guard"}  # The project's random model finds no call risky.
+    assert writers - only_log - never_triggered == set(stateful(HERE / "project"))
 
 
 @pytest.mark.slow

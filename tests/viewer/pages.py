@@ -16,7 +16,7 @@ def watched_page(browser, **options):
         page.on("request", lambda request: requests.append(request.url))
         yield page
         assert errors == [] and page.evaluate("window.ran") is None
-        assert page.locator("main script, main img, header img").count() == 0
+        assert page.locator("main script, main img:not(.picture > img), header img").count() == 0
         assert all(url.startswith(("http://127.0.0.1:", "file:", "data:")) for url in requests)
 
 

@@ -1,14 +1,23 @@
 # For each bundled plugin with state, the overrides of game.yaml under which two steps give it some.
+amc: [method=amc, actor_rollout_ref.rollout.val_kwargs.n=2]
 astar_po: [method=astar_po]
 bapo: [method=bapo]
 bepa: [method=bepa]
 bopo:
   - method=bopo
   - "agentic.agent={name: bopo, small_model: model, large_model: model, large_pattern: '[A-Z]'}"
+cost_budget: [method=cost_budget, agentic.shapers.cost_budget.budget=0.1]
+dream_env:
+  - method=dream_env
+  - "agentic.environment={name: dream_env, model: model, reasons: false, judges: false, max_tokens: 2}"
+  - "agentic.selectors=[{name: dream_env, model: model, max_tokens: 2, synthetic_share: 0.5}]"
+filtered_bc: [method=filtered_bc, agentic.selectors.filtered_bc.replay=2]
 hila: [method=hila, agentic.agent.expert=model]
 inspo: [method=inspo, agentic.guides.0.teacher=model]
 mgpo: ["agentic.selectors=[{name: mgpo}]"]
+ppo_max: ["agentic.shapers=[{name: ppo_max}]"]
 pvpo: [method=pvpo]
+rare_patterns: ["agentic.shapers=[{name: rare_patterns}]"]
 replay_arpo: [method=replay_arpo]
 seagent: [method=seagent, agentic.signals.0.judge=model, agentic.signals.0.max_tokens=2]
 skillgraph:
