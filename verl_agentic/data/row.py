@@ -45,7 +45,9 @@ class Place:
     def __str__(self) -> str:
         if self.row and self.line:
             return f"{self.file}, row {self.row} (line {self.line})"
-        return f"{self.file}, row {self.row}" if self.row else f"{self.file}, line {self.line}"
+        if self.row:
+            return f"{self.file}, row {self.row}"
+        return f"{self.file}, line {self.line}" if self.line else str(self.file)
 
     def error(self, cause: object) -> InputError:
         return InputError(f"{self}: {cause}")
