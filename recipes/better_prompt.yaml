@@ -5,13 +5,13 @@ actor_rollout_ref:
   actor: {optim: {lr: 2e-5}}  # For `method=grpo`.
   rollout: {n: 4}
 data:
-  train_files: ${beside:data/capitals_train.jsonl}
-  val_files: ${beside:data/capitals_val.jsonl}
+  train_files: ${beside:data/homes_train.jsonl}
+  val_files: ${beside:data/homes_val.jsonl}
   train_batch_size: 4
   max_prompt_length: 96
   max_response_length: 10
 trainer:
-  total_training_steps: 6
+  total_training_steps: 4
 agentic:
   system_prompt: Answer the question.
   rewards: [{name: exact_match}]
@@ -21,7 +21,7 @@ agentic:
     minibatch: 2
     selection_size: 10
     max_tokens: 20
-    temperature: 0.8
+    temperature: 0.6
     # So small a reflector needs a short request with an example. For a strong one, remove this and `max_tokens`.
     request: |-
       You write rules for the form of replies.

@@ -102,7 +102,11 @@ class ReplayedSearcher(Searcher):
             finished = True
         context.metrics.update({"search/candidates": replay.candidates, "search/finished": finished})
         if not finished and context.step == context.total_steps and replay.candidates < 2:
-            trials.notify("The episodes ran out before any change was scored in full. Give the run more steps.")
+            asked = context.metrics.get("search/proposals", 0)
+            trials.notify(
+                f"The episodes ran out before any of {asked} proposals was scored in full, so this says little about "
+                "what a better prompt would do. Give the run more steps, or a stronger reflector."
+            )
 
 
 def mean_score(outcomes: Sequence[Outcome]) -> float:
