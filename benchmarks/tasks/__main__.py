@@ -14,7 +14,7 @@ from benchmarks.tasks import (
 )
 
 FOLDER = Path(__file__).parents[2] / "recipes" / "data"
-GENERATORS = (arithmetic, capitals, chores, decisions, lookup, operators, pets, retrieval, tool_examples, word_pairs)
+GENERATORS = (arithmetic, chores, decisions, homes, lookup, operators, pets, retrieval, tool_examples, word_pairs)
 
 if __name__ == "__main__":
     for generator in GENERATORS:
