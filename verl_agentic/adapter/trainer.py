@@ -86,7 +86,7 @@ class _Trainer(VerlModel):
         metrics["epoch"] = (step - 1) // self.steps_per_epoch
         journal.save_trees(groups[: self._recipe.max_saved_trees], step)
         if run.recipe.searcher:
-            write_found(run.recipe, run.states[OVERRIDES])
+            write_found(self._recipe, run.states[OVERRIDES])
         journal.record(step, metrics)
         if self._is_due(self.config.trainer.save_freq):
             self._trained_models.save(journal.folder.checkpoint(journal.start + step))
