@@ -5,8 +5,10 @@ They are kept in the temporary folder, so TMPDIR chooses the file system.
 
 import asyncio
 import gc
+import os
 import random
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -44,7 +46,7 @@ def run(repeats: int) -> Figures:
 
 async def _fork(repeats: int) -> dict[str, object]:
     """From asking for a fork until it has answered its first call, against a plain copy of the same files."""
-    baseline, ours = [], []
+    baseline, ours, cpu = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         source, rng = Path(folder, "repository"), random.Random(0)
         for number in range(FILES):
@@ -55,16 +57,17 @@ async def _fork(repeats: int) -> dict[str, object]:
         for _ in range(3 * repeats):
             baseline.append(seconds(lambda: shutil.copytree(source, Path(folder, "copy"))))
             shutil.rmtree(Path(folder, "copy"))
-            start = time.perf_counter()
+            start, cpu_start = time.perf_counter(), sum(os.times()[:4])
             fork = await parent.copy()
             result = await fork.call(Call("edit", {"command": "view", "path": "0/0"}))
             ours.append(time.perf_counter() - start)
+            cpu.append(sum(os.times()[:4]) - cpu_start)
             if "changed" not in str(result):
                 raise AssertionError(f"the fork lacks its parent's change: {result}")
             await fork.close()
         await parent.close()
         kind = subprocess.run(["findmnt", "-no", "FSTYPE", "-T", folder], capture_output=True, text=True).stdout
-    figure = ratios(baseline, ours)
+    figure = ratios(baseline, ours) | {"cpu_seconds": statistics.median(cpu)}
     return figure | {"file_system": kind.strip(), "under_target": figure["ours"] < TARGET_SECONDS}
 
 
@@ -77,15 +80,16 @@ class _Policy:
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
         chat = byte_chat()
-        if "</result>" in chat.decode(prompt):
+        seen = chat.decode(prompt)
+        if seen.endswith("undone]</result>"):  # Its workspace has no folder until the next call.
+            ids = chat.encode('<edit>{"command": "view", "path": "."}</edit>')
+        elif "</result>" in seen:
             if await self._barrier.wait() == 0:
                 self.live = len(list(self._storage.glob("*/*/workspace"))) - len(list(self._storage.glob("*/base")))
             ids = chat.encode("<answer>.</answer>")
         else:
             self._calls += 1
-            # The second call gives a folder back to a workspace that was undone.
             ids = chat.encode(f"<bash>{list(COMMANDS)[self._calls % len(COMMANDS)]}</bash>")
-            ids += chat.encode('<edit>{"command": "view", "path": "."}</edit>')
         return Sample(ids, [-1.0] * len(ids), "stop", [])
 
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:

@@ -7,15 +7,15 @@ actor_rollout_ref:
 data:
   train_files: ${beside:data/chores_train.jsonl}
   val_files: ${beside:data/chores_val.jsonl}
-  train_batch_size: 4
+  train_batch_size: 6
   max_prompt_length: 128
   max_response_length: 96
 trainer:
-  total_training_steps: 10
+  total_training_steps: 8
 agentic:
   system_prompt: Use the shell.
-  tools: [{name: workspace, editor: false, time_limit: 10}]
+  tools: [{name: workspace, editor: false}]
   tool_manager: {name: tags, answer_tag: null, describe: false, placement: message, max_result_chars: 80}
   rewards: [{name: hidden_tests}]
   max_turns: 2
-  max_turn_tokens: 18
+  max_turn_tokens: 14

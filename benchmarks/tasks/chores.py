@@ -2,8 +2,6 @@
 
 import json
 import random
-import shlex
-from collections.abc import Mapping
 from typing import Any
 
 WORDS = {
@@ -20,24 +18,18 @@ EXAMPLES = [
 
 
 def chore(kind: int, words: list[str], rng: random.Random) -> dict[str, Any]:
-    first, second, other = rng.sample(words, 3)
-    old, new = f"{first}.txt", f"{second}.txt"
-    before = {old: first, f"{other}.txt": other}
-    rest = {f"{other}.txt": other}
-    chores: list[tuple[str, Mapping[str, str | None]]] = [
-        (f"Delete {old}.", rest),
-        (f"Rename {old} to {new}.", rest | {new: first}),
-        (f"Copy {old} to {new}.", before | {new: first}),
-        (f"Make a folder named {second}.", {**before, second: None}),
-    ]
-    prompt, after = chores[kind]
+    old, new, other = (f"{word}.txt" for word in rng.sample(words, 3))
+    prompt, after = [
+        (f"Create an empty file named {new}.", [old, new, other]),
+        (f"Erase {old}.", [other]),
+        (f"Make a file named {new}.", [old, new, other]),
+        (f"Throw {old} away.", [other]),
+    ][kind]
     checks = [f"[ $(ls -A | wc -l) = {len(after) + 1} ]"]  # The test itself is there too.
-    checks += [
-        f"[ -d {name} ]" if text is None else f"grep -qx {text} {shlex.quote(name)}" for name, text in after.items()
-    ]
+    checks += [f"[ -f {name} ]" if name == new else f"grep -qx text {name}" for name in after]
     return {
         "prompt": [*EXAMPLES, {"role": "user", "content": prompt}],
-        "files": before,
+        "files": dict.fromkeys((old, other), "text"),
         "tests": {"check.sh": " && ".join(checks)},
         "test_command": ". ./check.sh",
     }

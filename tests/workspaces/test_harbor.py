@@ -74,6 +74,15 @@ def test_the_reward_file_is_read(tmp_path, script, expected):
     assert reward(task=task_in(tmp_path, **{"test.sh": f"cd /logs/verifier; {script}"}), tool=SANDBOX) == expected
 
 
+def test_new_tests_and_settings_count_but_not_changes_to_old_tests_or_pytests_settings(tmp_path):
+    files = {"environment/test_old.py": "old", "Dockerfile": "FROM x\nWORKDIR /app\nCOPY . ."}
+    steps = [create(name, "") for name in ("test_old.py", "test_new.py")]
+    steps += [create("pyproject.toml", "[project]"), create("a/pyproject.toml", "tool.pytest.addopts = ['--co']")]
+    steps += [create("setup.cfg", "[flake8]"), create("tox.ini", "[pytest]\naddopts = --co")]
+    episode = solve(*steps, task=task_in(tmp_path, **files, **{"test.sh": "true"}), tool=SANDBOX)
+    assert episode.labels["ignored_changes"] == ["/app/a/pyproject.toml", "/app/test_old.py", "/app/tox.ini"]
+
+
 def test_a_reward_that_is_no_number_is_named(tmp_path):
     episode = solve(task=task_in(tmp_path, **{"test.sh": "echo nan > /logs/verifier/reward.txt"}), tool=SANDBOX)
     assert episode.reward == 0 and "must hold a number" in episode.labels["error"]

@@ -162,4 +162,5 @@ def test_a_wrong_column_is_named_before_the_run(columns, words):
 def test_columns_as_tables_store_them():
     clean = Workspace().spec(task_with(files={"a/b": "1"}, setup=["x\ny"], test_command='[ "$x" ]', keep_history=True))
     cells = {"Files": '{"a\\\\b": "1", "c": null}', "Setup": "x\r\ny", "Test Command": '[ "$x" ]', "image": " "}
+    assert Workspace().spec(task_with(setup="['a', 'b']", test_time_limit="NaN")).setup == ["a", "b"]
     assert Workspace().spec(task_with(**cells, extra_info={"keep_history": "TRUE"})) == clean

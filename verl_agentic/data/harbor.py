@@ -43,7 +43,7 @@ def harbor_rows(file: Path) -> Iterator[Row]:
 
 
 def _refuse_unsupported(config: dict[str, Any], folder: Path) -> None:
-    needs = [what for key, what in _UNSUPPORTED.items() if _get(config, key)]
+    needs = [what for key, what in _UNSUPPORTED.items() if _get(config, key) not in (None, [], 0, "0")]
     needs += [what for name, what in _UNSUPPORTED_FILES.items() if (folder / name).exists()]
     needs += ["Windows"] * (str(_get(config, "environment.os")).lower() == "windows")
     if needs:

@@ -28,12 +28,14 @@ EngineName = Literal["sandbox", "docker", "podman", "apptainer"]
 
 _IMAGES = Path("~/.cache/verl-agentic/images")
 _GRACE = 30
+_PASSED = 4
+"""Not 0, which a client that has lost a container's status may give."""
 # A container's first process. Nothing inside can kill it, so any other status than its own two means a dead container.
 # `timeout` is for when we are killed ourselves.
 _SUPERVISOR = f"""
 trap : INT; exec 2>/dev/null
 (echo 1000 > /proc/self/oom_score_adj; exec timeout -s KILL "$2" bash -c "$1" </dev/null 2>&1)
-status=$?; [ $status = 0 ] && exit 0
+status=$?; [ $status = 0 ] && exit {_PASSED}
 for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
     read -rd '' events < $file
     [[ $events = *"oom_kill "[1-9]* ]] && echo "[Out of memory: the command took more than $3 MB]" && exit {FAILED}
@@ -76,7 +78,7 @@ class Engine:
     async def run(self, job: Job) -> Outcome:
         """Raises InfrastructureError if the sandbox or the container doesn't start, or dies."""
         process, output, name = SandboxProcess(), bytearray(), f"verl-agentic-{uuid.uuid4().hex}"
-        status = None
+        status, passed = None, 0 if self.name == "sandbox" else _PASSED
         with tempfile.TemporaryFile() as errors:
             try:
                 if self.name == "sandbox":
@@ -90,13 +92,13 @@ class Engine:
                 raise InfrastructureError(f"{self.name} cannot start: {error}") from error
             finally:
                 await process.stop()
-                if status not in (0, FAILED) and self.name in ("docker", "podman"):
+                if self.name == "docker" or (self.name == "podman" and status not in (passed, FAILED)):
                     await to_the_end(self._remove(name))
-            if status not in (0, FAILED):
+            if status not in (passed, FAILED):
                 what = "the sandbox" if self.name == "sandbox" else f"the container of {job.image}"
                 cause = _tail(errors) or output[-500:].decode(errors="replace").strip()
                 raise InfrastructureError(f"{what} died or did not start (status {status}): {cause}")
-        return Outcome(output.decode(errors="replace"), "failed" if status else "ok")
+        return Outcome(output.decode(errors="replace"), "ok" if status == passed else "failed")
 
     async def image(self, name: str | None, dockerfile: str | None, time_limit: float) -> str | None:
         """What a job's `image` must be. It is built or converted now, if need be."""
@@ -151,11 +153,12 @@ class Engine:
             return ["apptainer", "--quiet", "exec", *options, job.image, "bash", *arguments]
         # The files must stay ours. Podman's root is the user who runs it, and Docker's is the machine's.
         user = "0:0" if self.name == "podman" else f"{os.getuid()}:{os.getgid()}"
-        options += ["--rm", "--name", name, "--user", user, "--hostname", "sandbox", "--log-driver", "none"]
+        options += ["--name", name, "--user", user, "--hostname", "sandbox", "--log-driver", "none"]
         options += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--security-opt", "label=disable"]
         options += ["--shm-size", str(self._shared_bytes), *([] if job.network else ["--network", "none"])]
         options += [] if job.writable_image else ["--read-only"]
-        options += ["--read-only-tmpfs=false", "--http-proxy=false"] if self.name == "podman" else []
+        # With --rm, Docker's client gets no status from Podman's service, so we remove its containers ourselves.
+        options += ["--rm", "--read-only-tmpfs=false", "--http-proxy=false"] if self.name == "podman" else []
         return [self.name, "run", *options, "--entrypoint", "bash", "--", job.image, *arguments]
 
     @property
@@ -186,7 +189,8 @@ class Engine:
 
     async def _remove(self, name: str) -> None:
         with suppress(InfrastructureError):  # It may never have been made, or have removed itself.
-            await client([self.name, "rm", "--force", *(["--time=0"] if self.name == "podman" else []), name], 60)
+            at_once = ["--time=0"] if self.name == "podman" else []
+            await client([self.name, "rm", "--force", "--volumes", *at_once, name], 60)
 
 
 async def client(command: list[str], time_limit: float) -> str:

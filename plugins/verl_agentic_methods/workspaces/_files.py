@@ -98,7 +98,7 @@ class Checkout:
         self._listing: Listing = {}
 
     def create(self, *, tracked: bool = True) -> None:
-        host("cp", "-a", "--reflink=auto", self.base.root, self.root)
+        host("cp", "-RP", "--preserve=mode,ownership,timestamps", "--reflink=auto", self.base.root, self.root)
         self._apply()
         self._listing = _scan(self.root) if tracked else {}
 
@@ -259,7 +259,7 @@ def _scan(root: Path) -> Listing:
     output = host(
         *("find", root, "-mindepth", "1"),
         *("-path", "?" * (len(bytes(root)) + MAX_PATH + 1) + "*", "-printf", r"long\0\0", "-quit", "-o"),
-        *("!", "-type", "f,d,l", "-delete", "-o"),
+        *("!", "-type", "f,d,l", "-exec", "rm", "-f", "{}", "+", "-o"),  # -delete would visit a folder last.
         *("(", "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";", "-o"),
         *("-type", "f", "!", "-perm", "-400", "-exec", "chmod", "u+r", "{}", "+", "-o", "-true", ")"),
         *("-printf", r"/%P\0%y %m %s %i %C@\0"),

@@ -3,13 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable
+import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import translate
-from functools import cached_property
-from posixpath import dirname
+from functools import cached_property, lru_cache
+from posixpath import basename, dirname
 
-from verl_agentic_methods.workspaces._files import Changes, on_host, resolve, within
+from verl_agentic_methods.workspaces._files import Blob, Changes, on_host, resolve, within
 from verl_agentic_methods.workspaces._site import Site
 from verl_agentic_methods.workspaces._spec import HOME
 
@@ -19,11 +20,10 @@ _HOOKS = (
     *("__pycache__", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", ".pytest_cache", "pyvenv.cfg"),
     *("*.dist-info", "*.egg-info", "site-packages", "dist-packages", "node_modules"),
 )
-# What matters too if the tests lie among the model's files.
-_AROUND_TESTS = (
-    *("tests", "test", "test_*.py", "*_test.py", "tests.py", "*_test.go", "*.test.*", "runtests.*", "run_tests.*"),
-    *("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", ".git", ".gitattributes"),
-)
+_TESTS = ("tests", "test", "test_*.py", "*_test.py", "tests.py", "*_test.go", "*.test.*", "runtests.*", "run_tests.*")
+_CONFIGURATION = ("pyproject.toml", "setup.cfg", "tox.ini")
+_AROUND_TESTS = (*_TESTS, *_CONFIGURATION, "setup.py", ".git", ".gitattributes")
+"""What matters too if the hidden tests lie among the model's files."""
 _RUN_BY = {r"\bmake\b": ("Makefile", "makefile", "GNUmakefile"), r"\b(npm|yarn|pnpm)\b": ("package.json", ".npmrc")}
 _RUNNERS = {"pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py", "tomli", "unittest", "pip"}
 _MODULE = re.compile(r"(.*?)/(\w+)(\.py|(\.[\w-]+)?\.so|/__init__\.[\w.-]+)")
@@ -56,7 +56,20 @@ class Protection:
         if path == self.site.workdir or self._editable.search(name):
             return False
         in_venv = any(within(path, folder) for folder in self._virtual_environments)
-        return in_venv or bool(self._protected.search(name)) or self._hides_a_module(path)
+        if in_venv or self._protected.search(name) or self._hides_a_module(path):
+            return True
+        # Tests from outside may ask for new tests or other settings, and may also run the tests that were there.
+        was_a_file = self.site.base.listing.get(path, "d")[0] != "d"
+        return bool(was_a_file and _pattern(_TESTS).search(name)) or self._configures_pytest(path)
+
+    def _configures_pytest(self, path: str) -> bool:
+        entry, base = self.changes[path], self.site.base
+        if not entry or entry.content is None or basename(path) not in _CONFIGURATION:
+            return False
+        if not isinstance(entry.content, Blob):
+            return True
+        before = on_host(base.root, path).read_bytes() if base.listing.get(path, "d")[0] == "f" else b""
+        return _pytest_settings(path, entry.content.path.read_bytes()) != _pytest_settings(path, before)
 
     def _hides_a_module(self, path: str) -> bool:
         """Whether it is new, and `import` would find it in place of the standard library's or the test runner's."""
@@ -98,18 +111,29 @@ class Protection:
     def _protected(self) -> re.Pattern[str]:
         spec = self.site.spec
         run = [name for word, names in _RUN_BY.items() if re.search(word, spec.test_command or "") for name in names]
-        return _pattern([*_HOOKS, *spec.protect, *(() if isinstance(spec.tests, str) else (*_AROUND_TESTS, *run))])
+        return _pattern((*_HOOKS, *spec.protect, *(() if isinstance(spec.tests, str) else (*_AROUND_TESTS, *run))))
 
     @cached_property
     def _editable(self) -> re.Pattern[str]:
-        return _pattern(self.site.spec.editable)
+        return _pattern(tuple(self.site.spec.editable))
 
     @cached_property
     def _virtual_environments(self) -> list[str]:
         return [dirname(path) for path in self.site.base.listing if path.endswith("/pyvenv.cfg")]
 
 
-def _pattern(globs: Iterable[str]) -> re.Pattern[str]:
+def _pytest_settings(path: str, content: bytes) -> object:
+    text = content.decode(errors="replace")
+    if not path.endswith(".toml"):
+        return re.findall(r"(?s)pytest\].*?(?=\n\[|\Z)", text)
+    try:
+        return tomllib.loads(text).get("tool", {}).get("pytest")
+    except (ValueError, AttributeError, RecursionError):  # pytest will fail on it too.
+        return None
+
+
+@lru_cache
+def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
     """Finds the paths that match a glob or lie in a folder that does. One with a slash starts at the working folder."""
     parts = []
     for glob in (glob.removeprefix("./").rstrip("/") for glob in globs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import posixpath
@@ -26,6 +27,9 @@ def decoded(value: Any) -> Any:
     if isinstance(value, str) and re.match(r'\s*(\[\s*["\]]|\{\s*["}])', value):
         with suppress(ValueError):  # `[ "$x" ] || make` is a command.
             value = json.loads(value, strict=False)
+    elif isinstance(value, str) and re.match(r"\s*[\[{]'", value) and not re.search(r"""['"]\s+['"]""", value):
+        with suppress(ValueError, SyntaxError):  # As pandas writes it. NumPy's lists, without commas, would be joined.
+            value = ast.literal_eval(value.strip())
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
@@ -107,7 +111,7 @@ def cell(task: Task, name: str) -> Any:
     """A column's value, whatever its case and separators, or None if it is blank."""
     spelt = next((key for key in task.extra if _folded(key) == _folded(name)), name)
     value = column(task, name if name in task.extra else spelt, None)
-    return None if isinstance(value, str) and not value.strip() else value
+    return None if isinstance(value, str) and value.strip() in ("", "NaN", "nan") else value
 
 
 def _folded(name: str) -> str:

@@ -63,7 +63,7 @@ class Workspace(Tool):
       setup         commands that run first, once for all the episodes that are open together
       keep_history  whether .git keeps more than the present commit, and so perhaps the fix
       image         the container's image, which needs bash and GNU's coreutils, or a `dockerfile` to build
-      workdir       where the files are: by default the image's working folder, or /workspace
+      workdir       where the files are: by default the image's working folder (Apptainer has none), or /workspace
       folders       further folders that can be written, such as /etc, which start as the image has them
       env           variables. A value may hold $PATH
 
