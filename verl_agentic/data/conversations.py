@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verl_agentic.data.columns import Columns, find, fold, is_blank, missing_column, names, pick, ranks
+from verl_agentic.data.columns import Columns, find, is_blank, missing_column, names, pick, ranks
 from verl_agentic.data.history import link_results, read_calls
 from verl_agentic.data.images import ImageReader, column_images, place_images
 from verl_agentic.data.layouts import alpaca_prompt, earlier_messages
@@ -44,7 +44,9 @@ def conversation_rows(path: Path, columns: Columns) -> list[Row]:
         if columns == Columns():
             raise
         rows = read_rows(path, columns)
-    if rows and all(is_message(row.values) for row in rows):
+    if not rows:
+        raise InputError(f"{path}: holds no conversations.")
+    if all(is_message(row.values) for row in rows):
         cause = 'each row is one message. Save each conversation as one row, {"messages": [...]}.'
         raise rows[0].place.error(cause)
     return rows
@@ -56,6 +58,8 @@ def conversation_in(row: Row, columns: Columns) -> Conversation:
         row_tools(row.values)
         read_image = ImageReader(row.place.file.parent, columns.fetch_images)
         prompt, rest = _parts(row.values, columns, read_image)
+        if isinstance(row.values.get("input"), list):  # A log of the Responses API has its earlier turns there.
+            prompt, rest = [], [*prompt, *rest]
         prompt = [*earlier_messages(row.values, prompt or rest), *prompt]
         messages = _joined([each for message in [*prompt, *rest] for each in _unmarked(message)])
         messages = place_images(messages, column_images(row.values, columns, read_image)[1], first=True)
@@ -68,6 +72,8 @@ def conversation_in(row: Row, columns: Columns) -> Conversation:
             raise RowError(
                 "the conversation has no reply of the assistant's to a user's message, so nothing to imitate."
             )
+        if not all(call["function"]["name"].strip() for each in messages for call in each.get("tool_calls", ())):
+            raise RowError("a call has an empty name.")
         link_results(messages)
         return Conversation(row.place, messages, replies[0], row.values)
 
@@ -85,15 +91,16 @@ def _parts(values: Mapping[str, Any], columns: Columns, read_image: ImageReader)
     """The messages that the row gives as a prompt, if it sets any apart, and those that follow."""
     whole = next((found for name in _WHOLE if (found := pick(values, [name], "prompt"))), None)
     messages = _messages(next(iter(whole.values())), read_image) if whole and len(whole) == 1 else []
-    if any(message["role"] == "assistant" for message in messages[-1:]):
+    has_replies = any(message["role"] == "assistant" for message in messages)
+    if has_replies and messages[-1]["role"] == "assistant":
         return [], messages
-    known = [*_REPLIES, *names(columns, "answer"), *names(Columns(), "answer")]
+    known = [*_REPLIES, *([] if has_replies else [*names(columns, "answer"), *names(Columns(), "answer")])]
     reply = next((value for name in known for value in find(values, name).values() if not is_blank(value)), None)
-    if any(message["role"] == "assistant" for message in messages) and reply is None:
-        return [], messages
     if not messages:
         ranked = (pick(values, rank, "prompt") for rank in [*ranks(columns, "prompt"), *ranks(Columns(), "prompt")])
-        if not (prompt := alpaca_prompt(values) or next(filter(None, ranked), None)):
+        if not (prompt := alpaca_prompt(values) or next((found for found in ranked if found), {})):
+            if empty := [key for name in names(Columns(), "prompt") for key in find(values, name)]:
+                raise RowError(f"'{empty[0]}' is empty. Fill it in or remove the row.")
             raise RowError(missing_column(values, Columns(), "prompt").partition(" Name the column")[0])
         messages = _messages(next(iter(prompt.values())), read_image)
     if reply is None:
@@ -110,7 +117,7 @@ def _reply(value: Any, read_image: ImageReader) -> list[Message]:
     given = parse(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
     items = given if isinstance(given, list) else [given]
     if items and all(isinstance(item, dict) for item in items):
-        if is_message(items[0]):
+        if is_message(items[0]) or items[0].get("type") in ("reasoning", "function_call"):
             return _messages(items, read_image)
         if all("function" in item or {"name", "arguments"} <= item.keys() for item in items):
             return [{"role": "assistant", "content": "", "tool_calls": read_calls(items, "the reply")}]
@@ -146,8 +153,8 @@ def _as_chat_message(item: Any) -> Any:
             parts = [part for part in parts if not str(part.get("type")).endswith("thinking")]
             parts = [part | {"type": "text"} if str(part.get("type")).endswith("put_text") else part for part in parts]
             return item | {"content": parts} | ({"reasoning_content": thought} if thought else {})
-        case dict() if not any(fold(key) in ("content", "value") and own is not None for key, own in item.items()):
-            return item | {"content": item.get("refusal") or ""}
+        case {"refusal": str(refusal)} if not item.get("content"):
+            return item | {"content": refusal}
     return item
 
 

@@ -70,8 +70,8 @@ class ConversationWriter:
         rest = self._say(turn, text, trained, calls=True)
         turn.calls = list(calls)
         read = calls if self._manager.uses_template else self._manager.parse(turn.speech, specs)
-        if rest.strip() or [(call.name, call.error) for call in read] != [(call.name, None) for call in calls]:
-            cause = next((call.error for call in read if call.error), "it would end the turn elsewhere")
+        if rest.strip() or list(map(_shape, read)) != list(map(_shape, calls)):
+            cause = next((call.error for call in read if call.error), "it finds other calls or arguments in it")
             raise InputError(f"the {self._manager} cannot read back {text[-120:]!r}: {cause}")
         return turn
 
@@ -143,6 +143,10 @@ class ConversationWriter:
         if turn.reply is not None:
             raise InputError("a message ends with a call's result, and the assistant says nothing after it")
         self._transcript.add_reply(turn, reply)
+
+
+def _shape(call: Call) -> tuple[str, str | None, set[str]]:
+    return call.name, call.error, set(call.arguments)
 
 
 def _exchanges(messages: Sequence[Message]) -> Iterator[tuple[Message, list[Message]]]:
