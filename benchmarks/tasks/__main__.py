@@ -2,9 +2,9 @@ from pathlib import Path
 
 from benchmarks.tasks import (
     arithmetic,
-    capitals,
     chores,
     decisions,
+    homes,
     lookup,
     operators,
     pets,
