@@ -42,7 +42,7 @@ def test_a_run_that_is_killed_in_its_second_phase_resumes_there(tmp_path, tiny_m
     ]
     assert run.metrics[: saved + 1] == before[: saved + 1]
     assert run.metrics[4]["actor/loss/sft"] < run.metrics[1]["actor/loss/sft"]
-    # The reference policy is the one that the supervised phase left, also after the resume.
+    # The reference policy is the one that the supervised phase left.
     assert run.metrics[5]["actor/kl_loss"] == pytest.approx(0, abs=1e-7) and run.metrics[-1]["actor/kl_loss"] > 1e-7
     first, handed = (
         load_file(f"{path}/model.safetensors") for path in (tiny_model_path, folder.checkpoints / "after_warm")
