@@ -1,6 +1,7 @@
-"""Real engines, on an image that is made of this machine's programs. An engine that doesn't work here is skipped."""
+"""Real engines, on an image made of this machine's programs. Name them: CONTAINER_ENGINES="docker podman apptainer"."""
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
@@ -36,27 +37,19 @@ def context(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["podman", "docker", "apptainer"])
+@pytest.fixture(scope="module", params=os.environ.get("CONTAINER_ENGINES", "").split())
 def setting(request, context):
     """A tool's parameters, and the columns that give a task the image."""
     engine = request.param
-    alone = ["exec", "--containall", "--no-privs", "--memory=64m", context / "root", "bash", "-c", ":"]
-    probe = alone if engine == "apptainer" else ["info"]
-    if not shutil.which(engine) or subprocess.run([engine, *probe], capture_output=True).returncode:
-        pytest.skip(f"{engine} does not work here")
     if engine == "apptainer":
         yield {"tool": {"engine": engine}, "image": str(context / "root"), "workdir": "/app"}
         return
     image = f"localhost/verl-agentic-{context.name}-{engine}"
     subprocess.run([engine, "build", "--quiet", "--tag", image, context], check=True, capture_output=True)
-    try:
-        probe = ["run", "--rm", "--network=none", "--memory=64m", image, "bash", "-c", ":"]
-        if subprocess.run([engine, *probe], capture_output=True).returncode:
-            pytest.skip(f"{engine} cannot run a container here")
-        yield {"tool": {"engine": engine}, "image": image}
-        assert not containers(engine, image, "--all")
-    finally:
-        subprocess.run([engine, "rmi", image], capture_output=True)
+    yield {"tool": {"engine": engine}, "image": image}
+    left = containers(engine, image, "--all")
+    subprocess.run([engine, "rmi", image], capture_output=True)
+    assert not left
 
 
 def containers(engine, image, *options):
@@ -139,3 +132,11 @@ def test_a_dockerfile_is_built(setting, context):
 def test_a_missing_image_file_is_named():
     with pytest.raises(ValueError, match=re.escape(str(Path("gone.sif").absolute()))):
         Workspace(engine="apptainer").check(Setup(tasks=[task_with(image="gone.sif")]))
+
+
+def test_a_client_that_loses_the_status_passes_no_test(tmp_path, monkeypatch):
+    write(tmp_path, {"docker": "#!/bin/sh\n"})
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    episode = solve(test_command="false", tool={"engine": "docker"}, image="x")
+    assert "died or did not start (status 0)" in episode.labels["failure"]

@@ -74,6 +74,11 @@ def test_the_reward_file_is_read(tmp_path, script, expected):
     assert reward(task=task_in(tmp_path, **{"test.sh": f"cd /logs/verifier; {script}"}), tool=SANDBOX) == expected
 
 
+def test_a_scripts_output_may_be_the_reward(tmp_path):
+    files = {"test.sh": "python /tests/grade.py > /logs/verifier/reward.txt", "tests/grade.py": "print(0.5)"}
+    assert reward(task=task_in(tmp_path, **files), tool=SANDBOX) == 0.5
+
+
 def test_new_tests_and_settings_count_but_not_changes_to_old_tests_or_pytests_settings(tmp_path):
     files = {"environment/test_old.py": "old", "Dockerfile": "FROM x\nWORKDIR /app\nCOPY . ."}
     steps = [create(name, "") for name in ("test_old.py", "test_new.py")]

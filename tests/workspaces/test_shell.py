@@ -30,6 +30,11 @@ def test_files_outlast_a_timeout():
     assert (slow.text, slow.status, after.text) == ("so far\n[Stopped after 2 s]", "timeout", "kept")
 
 
+def test_the_supervisor_sleeps_while_a_command_runs():
+    (stat,) = outputs("sleep 0.3; grep ^voluntary /proc/1/status")
+    assert int(stat.split()[-1]) > 5
+
+
 def test_the_host_is_out_of_reach(tmp_path):
     write(tmp_path, {"secret": "s3cret"})
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -47,7 +47,7 @@ def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any]
             os.killpg(0, signal.SIGKILL)
         os._exit(FAILED if message else 0)
 
-    def reap(*_: object) -> None:
+    def reap() -> None:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == interpreter:
                 code = os.waitstatus_to_exitcode(ended[1])
@@ -62,23 +62,32 @@ def supervise(interpreter: int, calls: int, replies: int, memory: dict[str, Any]
         if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
             leave("the supervisor cannot protect itself\n")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, reap)
+    # The handler only wakes the loop. Were it to reap, a second signal could interrupt it.
+    signals, signals_end = os.pipe()
+    os.set_blocking(signals_end, False)
+    signal.set_wakeup_fd(signals_end, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     reap()
     events = select.poll()
     events.register(0, 0)
+    events.register(signals, select.POLLIN)
     events.register(calls, select.POLLIN)
     interval, last = BUSY, 0
     while 0 not in (ready := dict(events.poll(interval * 1000 if memory else None))):
+        if ready.pop(signals, 0):
+            os.read(signals, 4096)
+            reap()
         used = memory_used(**memory) if memory else 0
         if memory and used > memory["limit"]:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             megabytes = memory["limit"] // 2**20
             what = "the command" if once else "the sandbox's processes and files together"
             leave(f"[Out of memory: {what} took more than {megabytes} MB]\n")
         interval, last = BUSY if ready or abs(used - last) > 2**20 else min(IDLE, interval * 1.1), used
-        if ready:
+        if ready and (call := os.read(calls, 1)):
             with contextlib.suppress(BlockingIOError):
-                os.write(replies, os.read(calls, 1))
+                os.write(replies, call)
+        elif ready:  # It is closed, as a command's always is, and would wake us for ever.
+            events.unregister(calls)
     leave()
 
 

@@ -159,7 +159,7 @@ def _lay_out(site: Site, checkout: Checkout, folder: Path, hidden: list[str], re
         texts = {name: _guarded(text) if name.endswith(".sh") else text for name, text in spec.tests.items()}
         write_files(site.base, checkout.root, {f"{site.workdir}/{name}": text for name, text in texts.items()})
     in_python = isinstance(spec.tests, str) and any(
-        b"reward." in file.read_bytes() for file in (folder / "tests").rglob("*.py") if file.is_file()
+        b"reward" in file.read_bytes().lower() for file in (folder / "tests").rglob("*.py") if file.is_file()
     )
     settings = {
         "hidden": hidden,

@@ -47,7 +47,8 @@ def supervise(flags: list, kind: str, words: list) -> None:
 
     ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER: what the tests leave running becomes ours.
     rewards = {path: read(path) for path in settings()["rewards"]}
-    if os.path.basename(words[0]) in RUNNERS:  # What the tests start themselves is left alone.
+    is_script = os.path.basename(words[0]) not in RUNNERS
+    if not is_script:  # What the tests start themselves is left alone.
         paths = os.environ.get("PYTHONPATH", "").split(":")
         os.environ["PYTHONPATH"] = ":".join(path for path in paths if path != FOLDER)
     report, report_end = os.pipe()
@@ -69,7 +70,8 @@ def supervise(flags: list, kind: str, words: list) -> None:
     if status:
         end_descendants()
     for path, content in rewards.items():
-        restore(path, content)
+        if status or not is_script:  # A script's output may be the reward.
+            restore(path, content)
     os._exit(status)
 
 
