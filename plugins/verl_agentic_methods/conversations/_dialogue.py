@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
 from random import Random
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Protocol, Self
 from weakref import WeakValueDictionary
 
 from verl_agentic import (
@@ -22,9 +22,6 @@ from verl_agentic import (
     ToolSpec,
     Turn,
 )
-
-if TYPE_CHECKING:
-    from verl_agentic_methods.conversations._speaker import Speaker
 
 END = "###STOP###"
 """With this a user ends the conversation, after any last words. It is τ²-bench's marker, which models know."""
@@ -44,6 +41,14 @@ class Event:
     """The end of the policy's turn that it belongs to, which a fork shares. None in the opening."""
 
 
+class Voice(Protocol):
+    """What a dialogue asks of its `Speaker`."""
+
+    def brief(self, task: Task) -> str: ...
+
+    async def move(self, dialogue: Dialogue, rng: Random) -> str | Call: ...
+
+
 @dataclass
 class _Opening:
     """What the user says first. A group's episodes share it, so that they start alike whatever a server samples."""
@@ -60,7 +65,7 @@ _openings: WeakValueDictionary[tuple[int, int, int], _Opening] = WeakValueDictio
 class Dialogue(Environment):
     """Gives plain text to the user, and calls to the tools. All of its state is `events`."""
 
-    def __init__(self, inner: Environment, speaker: Speaker, task: Task, seed: int, answer_tag: str | None = None):
+    def __init__(self, inner: Environment, speaker: Voice, task: Task, seed: int, answer_tag: str | None = None):
         super().__init__(inner)
         self.speaker, self.task, self.seed, self.answer_tag = speaker, task, seed, answer_tag
         self.events: list[Event] = []

@@ -79,6 +79,8 @@ def _row(task: Task) -> tuple[list[str], str | None, str | None]:
 
 
 class _JourneyDialogue(Dialogue):
+    speaker: Speaker
+
     def __init__(
         self, inner: Environment, speaker: Speaker, task: Task, seed: int, procedure: Procedure, journey: Journey
     ) -> None:
