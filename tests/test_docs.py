@@ -48,7 +48,7 @@ def compute_score(data_source, solution_str, ground_truth, extra_info, **kwargs)
 def reader(page, tmp_path, monkeypatch):
     """Works in a folder with the files that the page names. Each Python file there holds the page's Python."""
     monkeypatch.chdir(tmp_path)
-    tasks = f"{json.dumps(TASK_ROW | {'contents': 'A corpus has this column.'})}\n" * 8
+    tasks = f"{json.dumps(TASK_ROW | {'contents': 'A corpus has this column.', 'brief': 'A user has this.'})}\n" * 8
     python = "\n".join([*blocks(page, "python"), READERS_FUNCTIONS])
     by_suffix = {"jsonl": tasks, "txt": tasks, "py": python, "yaml": yaml.safe_dump(READERS_RECIPE)}
     named = re.findall(rf"[\s=\[](\w+)\.({'|'.join(by_suffix)})\b", (ROOT / page).read_text("utf-8"))
