@@ -26,6 +26,7 @@ SPLITS: tuple[Split, ...] = ("train", "eval")
 PAGE_SIZE = 64
 _ABOUT = {
     "model": "actor_rollout_ref.model.path",
+    "searcher": "agentic.searcher",
     "strategy": "agentic.strategy",
     "advantage": "agentic.advantage",
     "loss": "agentic.loss",
@@ -149,7 +150,7 @@ class RunReader:
         with suppress(OSError, ValueError, yaml.YAMLError):
             recipe = yaml.load(self.folder.recipe.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         values = {label: lookup(recipe, key) for label, key in _ABOUT.items()}
-        return {label: _names(value) for label, value in values.items() if value is not ABSENT}
+        return {label: _names(value) for label, value in values.items() if value not in (ABSENT, None, [])}
 
 
 def _parse_metrics(text: bytes, where: str) -> dict[str, Any]:
