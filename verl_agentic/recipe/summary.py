@@ -120,6 +120,8 @@ def read_method(name: str, files: RecipeFiles, registry: Registry) -> Method:
     keys: dict[str, Any] = {}
     for layer in files.method(name, file.parents[1]):
         keys = merge(keys, layer.values.get("agentic", {}), "agentic")
+    if strategy := (keys.get("validation") or {}).get("strategy"):
+        keys.setdefault("strategy", strategy)  # A method may act only in validation.
     parts = [
         describe(entry) | {"chosen": {key: value for key, value in choice.items() if key != "name"}}
         for key in sorted(PLUGIN_KINDS.keys() & keys.keys())
