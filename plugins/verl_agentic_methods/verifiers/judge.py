@@ -62,7 +62,8 @@ class Judge(Verifier):
         shown = placeholders(self.prompt)
         if says_nothing(episode) or (is_blank(episode.answer) and "answer" in shown and "observations" not in shown):
             return min(self.grades.values())
-        task = replace(task, prompt=task.prompt or episode.turns[0].context or [])  # The environment may have asked.
+        if not task.prompt and episode.turns:  # The environment may have asked.
+            task = replace(task, prompt=episode.turns[0].context or [])
         chances = await ask_within_context(partial(self._chances, episode, task), self.max_chars)
         if self.soft:
             return sum(chance * score for chance, score in zip(chances, self.grades.values(), strict=True))
