@@ -84,7 +84,7 @@ class _Policy:
         if seen.endswith("undone]</result>"):  # Its workspace has no folder until the next call.
             ids = chat.encode('<edit>{"command": "view", "path": "."}</edit>')
         elif "</result>" in seen:
-            if await self._barrier.wait() == 0:
+            if await asyncio.wait_for(self._barrier.wait(), 400) == 0:  # One that has failed never comes.
                 self.live = len(list(self._storage.glob("*/*/workspace"))) - len(list(self._storage.glob("*/base")))
             ids = chat.encode("<answer>.</answer>")
         else:
@@ -115,6 +115,8 @@ async def _leaks(rounds: int) -> dict[str, object]:
                 columns = ({"files": {"task": str(n)}, "test_command": "cat result"} for n in range(episodes // GROUP))
                 tasks = [Task(str(number), PROMPT, extra=extra) for number, extra in enumerate(columns)]
                 groups = await runner.grow_all(policy, tasks, Context())
+                if causes := {episode.labels["failure"] for group in groups for episode in group.failed}:
+                    raise AssertionError(f"episodes failed: {causes}")
                 played = [episode for group in groups for episode in group.episodes]
                 wrong = [
                     each for each in played if each.reward != COMMANDS[each.turns[0].calls[0].arguments["command"]]
