@@ -26,7 +26,11 @@ def pytest_collection_modifyitems(items):
 def group_of(item):
     folder, file = item.path.parent.name, item.path.stem
     starts_ray = folder == "end_to_end" and file not in ("test_equals_verl", "test_task_route")
-    return "ray" if starts_ray or (folder, file) == ("release", "test_resume") else f"{folder}.{file}"
+    return (
+        "ray"
+        if starts_ray or file == "test_on_ray" or (folder, file) == ("release", "test_resume")
+        else f"{folder}.{file}"
+    )
 
 
 @pytest.fixture(scope="session")
