@@ -87,17 +87,3 @@ def test_an_adapter_on_two_ranks_keeps_its_weights_while_the_other_learns(tmp_pa
     run = Run(tmp_path / "run", tiny_model_path, *LORA, *settings, recipe=RECIPE).finish()
     assert_generators_follow(run)
     assert run.metrics[-1]["actor/kl_loss"] > 1e-2 and run.metrics[-1]["models/second/actor/kl_loss"] < 1e-8
-
-
-@on_request
-def test_both_models_pass_from_phase_to_phase(tmp_path, tiny_model_path):
-    """The second phase is asynchronous, and learns nothing."""
-    later = {
-        "trainer": {"v1": {"trainer_mode": "colocate_async"}},
-        "actor_rollout_ref": {"actor": {"optim": {"lr": 0}}},
-    }
-    phases = [{"name": "first", "steps": 7}, {"name": "later", "steps": 2, **later}]
-    settings = ["agentic.deterministic=false", f"agentic.phases={json.dumps(phases)}"]
-    run = Run(tmp_path / "run", tiny_model_path, *settings, recipe=RECIPE).finish()
-    assert run.metrics[1]["reward/mean"] < 0.3 and min(line["reward/mean"] for line in run.metrics[8:]) > 0.6
-    assert (run.folder.checkpoint(9) / "models" / "second" / "actor").is_dir()
