@@ -1,25 +1,25 @@
-# SmolVLM-256M learns to stop at red lights and go at green ones, on two cores. Guessing passes all three once in eight.
+# SmolVLM-256M learns to open three gates by the colours of their lamps, on two cores. One guess in 27 passes them all.
 # `verl-agentic eval vision agentic.environment.blank=true` then tests it without the pictures.
 actor_rollout_ref:
   model: {path: HuggingFaceTB/SmolVLM-256M-Instruct}
   actor:
-    optim: {lr: 2e-5}
+    optim: {lr: 5e-6}
     ppo_mini_batch_size: 3
     freeze_vision_tower: true
-  rollout: {n: 12}
+  rollout: {n: 16}
 data:
   train_files: ${beside:data/lights_train.csv}
   val_files: ${beside:data/lights_val.csv}
   train_batch_size: 6
   max_prompt_length: 64
-  max_response_length: 128
-  # One small tile, which is four tokens.
-  mm_processor_kwargs: {do_image_splitting: false, size: {longest_edge: 128}, max_image_size: {longest_edge: 128}}
-trainer: {total_training_steps: 12}
+  max_response_length: 160
+  # One tile, which is 16 tokens. At half the size, the model cannot tell the colours apart.
+  mm_processor_kwargs: {do_image_splitting: false, size: {longest_edge: 256}, max_image_size: {longest_edge: 256}}
+trainer: {total_training_steps: 4}
 agentic:
   plugins: ["${beside:data/lights.py}"]
   environment: {name: lights}
   tool_manager: {name: tags, answer_tag: null}
   rewards: [{name: arrived}]
   max_turns: 3
-  max_turn_tokens: 4
+  max_turn_tokens: 3

@@ -96,8 +96,10 @@ class MenuEngine:
 
     def shift_weights(self, noise: Noise, keep: bool) -> None:
         """A move that is kept is scaled by the learning rate, so that it is tuned as a gradient's is."""
-        shift = sum((factor * np.random.default_rng(seed).normal(size=CAPACITY) for seed, factor in noise), 0.0)
-        shift *= np.arange(CAPACITY) > 0
+        shift = np.zeros(CAPACITY)
+        for seed, factor in noise:
+            shift += factor * np.random.default_rng(seed).normal(size=CAPACITY)
+        shift[0] = 0.0
         if keep:
             self.policy.values = self.policy.values + self.policy.lr * shift
         self.generator.load(self.policy.values if keep else self.policy.values + shift)

@@ -1,4 +1,4 @@
-"""A drive through three traffic lights, which only a picture shows."""
+"""A walk through three gates. Each opens to the colour of its lamp, which only a picture shows."""
 
 import random
 import re
@@ -8,12 +8,13 @@ from PIL import Image, ImageDraw
 
 from verl_agentic import Environment, EnvironmentBuilder, Episode, Message, Observation, Task, Turn, Verifier
 
-LIGHTS = 3
-QUESTION = "\ufffcShould the car stop or go? Answer with one word."
+GATES = 3
+QUESTION = "\ufffcName the color of the circle."
+COLOURS = ("red", "green", "blue")
 
 
 class Lights(EnvironmentBuilder):
-    """Each turn shows a red or a green light. A wrong word ends the drive, and a right one earns a little."""
+    """Each turn shows a lamp. A reply that starts with its colour earns a little, and any other ends the walk."""
 
     name = "lights"
     opens_episodes = True
@@ -22,19 +23,19 @@ class Lights(EnvironmentBuilder):
     """Shows empty pictures, which leave only guessing."""
 
     def build(self, tools: Environment, task: Task, seed: int) -> Environment:
-        return Drive(tools, task.extra["seed"], self.blank)
+        return Walk(tools, task.extra["seed"], self.blank)
 
 
 class Arrived(Verifier):
-    """1 if the car passed every light."""
+    """1 if every gate opened."""
 
     name = "arrived"
 
     async def verify(self, episode: Episode, task: Task) -> float:
-        return float(sum(turn.reward > 0 for turn in episode.turns) == LIGHTS)
+        return float(sum(turn.reward > 0 for turn in episode.turns) == GATES)
 
 
-class Drive(Environment):
+class Walk(Environment):
     def __init__(self, inner: Environment, seed: int, blank: bool) -> None:
         super().__init__(inner)
         self.seed, self.blank, self.passed = seed, blank, 0
@@ -43,11 +44,11 @@ class Drive(Environment):
         return Observation(self.view())
 
     async def step(self, turn: Turn) -> Observation:
-        if re.findall(r"[a-z]+", turn.speech.lower())[:1] != [self.light()[0]]:
+        if re.findall(r"[a-z]+", turn.speech.lower())[:1] != [self.lamp()[0]]:
             return Observation(done=True)
         self.passed += 1
-        arrived = self.passed == LIGHTS
-        return Observation(None if arrived else self.view(), reward=1 / LIGHTS, done=arrived)
+        arrived = self.passed == GATES
+        return Observation(None if arrived else self.view(), reward=1 / GATES, done=arrived)
 
     def fork(self, episode: Episode) -> Self:
         other = super().fork(episode)
@@ -55,17 +56,14 @@ class Drive(Environment):
         return other
 
     def view(self) -> list[Message]:
-        picture = Image.new("RGB", (128, 128), "gray") if self.blank else self.light()[1]
+        picture = Image.new("RGB", (128, 128), "gray") if self.blank else self.lamp()[1]
         return [{"role": "user", "content": QUESTION, "images": [picture]}]
 
-    def light(self) -> tuple[str, Image.Image]:
-        """The right word, and the picture. Its sky, and the light's place, size and shade, are new each time."""
+    def lamp(self) -> tuple[str, Image.Image]:
+        """The right word, and the picture. The lamp's place, size and shade, are new each time."""
         rng = random.Random(f"{self.seed} {self.passed}")
-        word, bright, dim = rng.choice(["stop", "go"]), rng.randint(190, 255), rng.randint(0, 60)
-        picture = Image.new("RGB", (128, 128), (rng.randint(150, 220), rng.randint(170, 220), rng.randint(200, 255)))
-        x, y, radius = rng.randint(40, 88), rng.randint(40, 70), rng.randint(18, 28)
-        draw = ImageDraw.Draw(picture)
-        draw.line((x, y, x, 128), "black", 6)
-        draw.rounded_rectangle((x - radius - 6, y - radius - 6, x + radius + 6, y + radius + 6), 8, "black")
-        draw.circle((x, y), radius, (bright, dim, dim) if word == "stop" else (dim, bright, dim))
+        word, bright, dim = rng.choice(COLOURS), rng.randint(190, 255), rng.randint(0, 60)
+        picture = Image.new("RGB", (128, 128), (rng.randint(0, 40),) * 3)
+        x, y, radius = rng.randint(50, 78), rng.randint(50, 78), rng.randint(24, 40)
+        ImageDraw.Draw(picture).circle((x, y), radius, tuple(bright if colour == word else dim for colour in COLOURS))
         return word, picture

@@ -2,6 +2,7 @@
 # UI-Copilot (arXiv 2604.13822): a line of history a turn, and a side model that recalls the rest.
 # This is the paper's agent under GRPO. For its TIPO, see `verl-agentic plugins ui_copilot`.
 example: chain
+example_overrides: [agentic.agent.copilot=HuggingFaceTB/SmolLM2-360M-Instruct]
 agentic:
   agent: {name: ui_copilot}
   advantage: {name: grpo}

@@ -62,6 +62,10 @@ def test_bundled(project, checked, name):
     check_with_verl(on_cpu)
     for backend in ("fsdp", "megatron"):
         overrides = [f"backend={backend}", *stand_in, *DEVICES.get(name, ())]
+        if backend == "megatron" and on_cpu.config.actor_rollout_ref.actor.freeze_vision_tower:
+            with pytest.raises(InputError, match="freeze_vision_tower=false"):
+                load_recipe(name, overrides)
+            overrides.append("actor_rollout_ref.actor.freeze_vision_tower=false")
         if backend == "megatron" and Need.CANDIDATES in on_cpu.needs():
             with pytest.raises(InputError, match="Use backend=fsdp"):
                 load_recipe(name, overrides)

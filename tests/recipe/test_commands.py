@@ -138,7 +138,7 @@ def test_the_installed_template_is_found_and_chosen_without_torch_ray_or_verl(pr
     out = subprocess.check_output([sys.executable, "-c", script, project.recipe({})], env=environment, text=True)
     plugins, end = json.JSONDecoder().raw_decode(out)
     theirs = [(plugin["kind"], plugin["name"]) for plugin in plugins if plugin["package"] == "verl-agentic-template"]
-    assert len(theirs) == 12 and {("tool", "word_count"), ("reward", "brevity")} <= set(theirs)
+    assert len(theirs) == 14 and {("tool", "word_count"), ("reward", "brevity")} <= set(theirs)
     assert "brevity" in out[end:]
 
 

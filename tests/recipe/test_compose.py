@@ -140,7 +140,7 @@ def test_deleting_one_of_verls_keys_restores_its_default(project):
         ("defaults: [{metod: grpo}]", "Did you mean 'method'"),
         ("defaults: [{method: rlo}]", "Did you mean 'rloo'"),
         ("defaults: [{backend: fsdpp}]", "Did you mean 'fsdp'"),
-        ("defaults: [bsae]", "Did you mean 'base'"),
+        ("defaults: [baes]", "Did you mean 'base'"),
         ("defaults: [rloo]", "write {method: rloo}"),
         ("defaults: [loop]", "inherits from itself"),
         ("method: rloo", "defaults: [{method: rloo}, _self_]"),

@@ -16,17 +16,19 @@ from verl_agentic.recipe.files import BUNDLED
 from verl_agentic.recipe.load import load_recipe
 
 TOY = Path(__file__).parents[1] / "end_to_end" / "toy"
+PLUGIN_FILES = ["lights", "refunds", "screen", "traveller"]
 
 
 @pytest.fixture(scope="module")
 def validator():
     with redirect_stdout(io.StringIO()) as printed:
-        assert main(["schema", "--plugin", f"{TOY}.py"]) == 0
+        files = [f"{TOY}.py", *(BUNDLED / "data" / f"{name}.py" for name in PLUGIN_FILES)]
+        assert main(["schema", *(f"--plugin={file}" for file in files)]) == 0
     return Draft7Validator(json.loads(printed.getvalue()))
 
 
 def test_every_bundled_recipe_is_valid(validator):
-    files = [*BUNDLED.rglob("*.yaml"), TOY.with_suffix(".yaml")]
+    files = [*(file for file in BUNDLED.rglob("*.yaml") if file.parent.name != "data"), TOY.with_suffix(".yaml")]
     errors = {
         file.name: best_match(validator.iter_errors(OmegaConf.to_container(OmegaConf.load(file)))) for file in files
     }

@@ -15,10 +15,12 @@ advantage at2po:
   node_adv_mode: default "node_value"
   node_adv_mode=node_value: choice
 advantage axpo: {}
+advantage best_of_group: {}
 advantage bopo: {}
 advantage comas:
   kl_coef: default 0.0
   eps: default 1e-08
+advantage curio: {}
 advantage eapo:
   strength: default 0.5
   correct_threshold: default 0.5
@@ -28,6 +30,7 @@ advantage explore_eapo:
   missing_state=alone: choice
   missing_state=observation: choice
   norm_by_std: default true
+advantage fate: {}
 advantage flow_grpo:
   stats_over: default "turns"
   stats_over=turns: choice
@@ -87,6 +90,7 @@ advantage igpo:
 advantage iib_lpo:
   keep: default null
   top_k: default 10
+advantage intern_s2: {}
 advantage ipa:
   gamma: default 0.95
 advantage iterresearch:
@@ -108,6 +112,7 @@ advantage mempo:
   leave_one_out: default false
   memory_weight: default 1.0
   eps: default 1e-06
+advantage mgpo: {}
 advantage oprl:
   eps: default 1e-06
   estimator: default "rloo"
@@ -120,12 +125,15 @@ advantage oprl:
   step_stats: default "first_turn"
   step_stats=first_turn: choice
   step_stats=all_turns: choice
+advantage para_thinker: {}
 advantage poad:
   gamma: default 0.95
   lam: default 0.95
   whiten: default true
 advantage pvpo:
   refresh_every: default 500
+advantage retroformer: {}
+advantage sage: {}
 advantage sampo:
   eps: default 1e-06
   missing_state: default "alone"
@@ -138,6 +146,8 @@ advantage sampo:
   step_weight: default 1.0
   outcome_includes_turns: default true
   invalid_penalty: default 0.1
+advantage seagent: {}
+advantage severa: {}
 advantage slea_rl:
   eps: default 1e-06
   missing_state: default "alone"
@@ -154,6 +164,7 @@ advantage slea_rl:
 advantage steppo:
   gamma: default 0.99
   lam: default 1.0
+advantage strategist: {}
 advantage trace: {}
 advantage tree_grpo:
   inter_tree: default true
@@ -176,6 +187,7 @@ advantage verl.reinforce_plus_plus:
 advantage verl.reinforce_plus_plus_baseline: {}
 advantage verl.rloo: {}
 advantage verl.rloo_vectorized: {}
+advantage zero: {}
 agent a2fm: {}
 agent bopo:
   small_model: required
@@ -189,12 +201,16 @@ agent bopo:
   max_chars: default 2000
 agent comas:
   instructions: default {}
+  agents: default []
   rounds: default 8
   num_evaluations: default 1
   horizon: default 2
   score_pattern: default "<score>\\s*([123])\\s*</score>"
 agent da_grpo:
   instruction: optional
+agent dynamic_plan: {}
+agent dynamic_plan.mode:
+  every: required
 agent explore_eapo: {}
 agent flow_grpo:
   frozen_model: required
@@ -207,11 +223,15 @@ agent hila:
   max_chars: default 1000
 agent iterresearch:
   instruction: optional
+agent itp:
+  model: required
+agent journey_steps: {}
 agent magrpo:
   roles: optional
   num_turns: default 2
   separator: default "\n"
   feedback: optional
+agent mass: {}
 agent matpo:
   planner_prompt: optional
   worker_prompt: optional
@@ -220,6 +240,9 @@ agent matpo:
 agent mempo:
   memory_tag: default "mem"
   force_tag: default true
+agent meta_plan:
+  executor: required
+agent mgpo: {}
 agent own_agent:
   path: default null
   function: default null
@@ -235,9 +258,17 @@ agent own_agent:
   on_error=fail: choice
   concurrency: default 64
   host: default "127.0.0.1"
-agent react: {}
+agent para_thinker: {}
+agent react:
+  max_images: default null
+agent retroformer:
+  actor: required
+agent strategist:
+  actor: required
 agent tool_r1:
   max_function_calls: default 16
+agent ui_copilot:
+  copilot: required
 agent unitymas_o:
   instructions: default {}
   workflow: default "final"
@@ -247,6 +278,8 @@ agent unitymas_o:
   max_turns: default 3
 agent verl:
   path: default null
+agent wma:
+  model: required
 bundled backends:
   cpu: choice
   fsdp: choice
@@ -258,26 +291,41 @@ bundled methods:
   aepo: choice
   agent_rlvr: choice
   agent_rlvr_dpo: choice
+  agentwall: choice
+  agro_sql: choice
   akbe: choice
+  amc: choice
   appo: choice
+  argen: choice
   arpo: choice
   astar_po: choice
+  astra: choice
   at2po: choice
   axpo: choice
   bapo: choice
   bepa: choice
+  best_of_group: choice
   bopo: choice
   call_penalty: choice
   comas: choice
+  cost_budget: choice
   craft_gui: choice
+  curio: choice
   da_grpo: choice
   dapo: choice
+  deep_dxsearch: choice
+  delay_ratio: choice
   dgpo: choice
   dr_grpo: choice
+  dream_env: choice
   dupo: choice
+  dynamic_plan: choice
   eapo: choice
+  esopt: choice
   exo: choice
   explore_eapo: choice
+  fate: choice
+  filtered_bc: choice
   flow_grpo: choice
   g2po: choice
   gae: choice
@@ -286,64 +334,119 @@ bundled methods:
   gigpo: choice
   grpo: choice
   grpo_tcr: choice
+  harmony_guard: choice
+  harnessforge: choice
   hila: choice
   hispo: choice
   igpo: choice
   iib_lpo: choice
   inforeasoner: choice
   inspo: choice
+  intern_s2: choice
   ipa: choice
   iterresearch: choice
+  itp: choice
   kpop: choice
+  ledger_agent: choice
   mad_opd: choice
   magrpo: choice
   mars2: choice
+  mass: choice
   matpo: choice
   mempo: choice
+  meta_plan: choice
+  meta_ttl: choice
+  mgpo: choice
+  novelty: choice
   oprl: choice
+  pae: choice
+  para_thinker: choice
   paw: choice
   poad: choice
+  policy_guard: choice
+  policy_rollout: choice
+  ppo_max: choice
   pre_grpo: choice
+  prompt_search: choice
+  prore: choice
   prs_vspo: choice
   pvpo: choice
+  rank_pairs: choice
   rebel: choice
   replay_arpo: choice
+  retroformer: choice
   rloo: choice
+  rots: choice
+  sage: choice
   sampo: choice
+  seagent: choice
   search_sapo: choice
   self_play_po: choice
+  severa: choice
+  sirius: choice
   skillgraph: choice
   skillrl: choice
   slea_rl: choice
   slim: choice
   spo: choice
+  stepagent: choice
   steppo: choice
+  strategist: choice
   streak_variance: choice
+  tdad: choice
   tool_r1: choice
   trace: choice
   tree_grpo: choice
+  ui_copilot: choice
   unitymas_o: choice
+  waypoints: choice
+  wma: choice
+  worst_state: choice
 bundled recipes:
   agents_sdk: choice
+  better_prompt: choice
   chain: choice
   cluster/math_moe: choice
   cluster/math_python: choice
   cluster/search_qa: choice
+  cluster/swe_gym: choice
+  cluster/tau2_retail: choice
   code_calls: choice
+  conversation: choice
   cost_of_pass: choice
   demo: choice
+  diagnosis: choice
   eapo_arpo: choice
   guided: choice
+  journey_bench: choice
+  meow_tea_taro: choice
+  miniwob: choice
+  opponent_pool: choice
   orchestrate: choice
   own_agent: choice
   phone: choice
   planner_worker: choice
+  plans: choice
+  policy_gym: choice
   python: choice
   reasoning_gym: choice
+  refunds: choice
   routing: choice
+  scienceworld: choice
+  screenshots: choice
+  searchgym: choice
   selective: choice
+  sql: choice
+  tau2: choice
+  tau_break: choice
+  textarena: choice
   textworld: choice
+  two_models: choice
   two_sums: choice
+  vision: choice
+  warm_start: choice
+  workspace: choice
+  write_problems: choice
 command check:
   --plugin: choice
 command compare:
@@ -355,6 +458,7 @@ command data:
   --prompt: choice
   --answer: choice
   --id: choice
+  --no-prompt: choice
 command doctor:
   --address: choice
 command eval:
@@ -410,7 +514,70 @@ command view:
   --port: choice
   --out: choice
   --episodes-mb: choice
+environment dream_env:
+  model: required
+environment gem:
+  python: default null
+  game: default null
+environment journey:
+  model: default null
+  path: default null
+  function: default "reply"
+  procedure: required
+environment policy_gym:
+  path: default null
+environment tau2:
+  model: default null
+  path: default null
+  function: default "reply"
+  domain_path: required
+environment tau_break:
+  model: default null
+  path: default null
+  function: default "reply"
+  domain_path: required
+environment textarena:
+  python: default null
+  game: default null
 environment tools: {}
+environment user:
+  model: default null
+  path: default null
+  function: default "reply"
+  inner: 'default {"name": "tools"}'
+environment verifiers:
+  python: default null
+  taskset: required
+guard agentwall:
+  penalty: default 0.1
+  resample: default false
+  tries: default 4
+  allow: default []
+  workspace: default "/workspace"
+guard agentwall.allow: {}
+guard agentwall.limits:
+  arguments: default {}
+  max: required
+guard harmony_guard:
+  penalty: default 0.1
+  resample: default false
+  tries: default 4
+  model: required
+guard ledger_agent:
+  penalty: default 0.1
+  resample: default false
+  tries: default 4
+  paths: required
+guard policy_guard:
+  penalty: default 0.1
+  resample: default false
+  tries: default 4
+  model: required
+guard severa:
+  penalty: default 0.0
+  resample: default false
+  tries: default 4
+  path: required
 guide a2fm:
   text: optional
 guide bapo:
@@ -577,12 +744,14 @@ loss at2po:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss delay_ratio: {}
 loss exo:
   weight: default 1.0
   beta_pi: default 0.5
   beta_r: default 0.5
   mode: default "rw"
   mode=rw: choice
+loss fate: {}
 loss gagpo:
   weight: default 1.0
   min_updates: default 4
@@ -682,6 +851,9 @@ loss mars2:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss meta_plan: {}
+loss mgpo:
+  tau_neg: default 1.05
 loss oprl:
   weight: default 1.0
   clip_low: default 0.2
@@ -707,6 +879,7 @@ loss ppo_clip:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss rank_pairs: {}
 loss rebel:
   weight: default 1.0
   min_updates: default 4
@@ -720,12 +893,15 @@ loss sampo:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss seagent: {}
 loss search_sapo:
   weight: default 1.0
   min_updates: default 4
   threshold: default 1.0
   kl_weight: default 0.1
   clip: default 0.2
+loss sft:
+  weight: default 1.0
 loss spo:
   weight: default 1.0
   min_updates: default 4
@@ -734,6 +910,7 @@ loss spo:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss stepagent: {}
 loss steppo:
   weight: default 1.0
   min_updates: default 4
@@ -744,6 +921,7 @@ loss steppo:
   agg=token-mean: choice
   agg=seq-mean-token-mean: choice
   agg=seq-mean-token-sum-norm: choice
+loss strategist: {}
 loss verl.cispo:
   weight: default 1.0
   clip_low: default 0.2
@@ -818,6 +996,12 @@ python Aggregation:
   seq-mean-token-mean: choice
   seq-mean-token-sum-norm: choice
 python Array: {}
+python Attempt:
+  call: plain
+  turn=: position 0, required
+  call=: position 1, required
+  result=: position 2, default null
+python Attempt.ran: {}
 python Call:
   call: plain
   name=: position 0, required
@@ -831,6 +1015,7 @@ python Context:
   metrics=: default "empty"
   probe=: default "_cannot_probe"
   training_tasks=: default []
+  add_tasks=: default "_cannot_make"
 python Context.rng:
   call: plain
   '*keys': any
@@ -845,6 +1030,7 @@ python Environment.call:
   call=: position 0, required
 python Environment.close:
   call: await
+python Environment.context: {}
 python Environment.fork:
   call: plain
   episode=: position 0, required
@@ -862,6 +1048,8 @@ python EnvironmentBuilder.build:
   task=: position 1, required
   seed=: position 2, required
 python EnvironmentBuilder.gives_rewards:
+  value: default false
+python EnvironmentBuilder.opens_episodes:
   value: default false
 python Episode:
   call: plain
@@ -891,6 +1079,19 @@ python Episode.rows:
 python Episode.tokens: {}
 python Episode.tool_calls: {}
 python Episode.total_reward: {}
+python FrozenActor:
+  call: plain
+  adviser=: position 0, required
+  model=: position 1, required
+  run=: default 0
+  max_tokens=: default 512
+  temperature=: default 0
+python FrozenActor.done: {}
+python FrozenActor.episode: {}
+python FrozenActor.finish:
+  call: await
+python FrozenActor.step:
+  call: await
 python Group:
   call: plain
   task=: required
@@ -898,6 +1099,16 @@ python Group:
   generated_tokens=: default 0
   failed=: default "empty"
 python Group.counted: {}
+python Guard:
+  penalty: default 0.1
+  resample: default false
+  tries: default 4
+  timeout: default 600.0
+python Guard subclass: {}
+python Guard.review:
+  call: await
+  call=: position 0, required
+  history=: position 1, required
 python Guide: {}
 python Guide subclass: {}
 python Guide.guide:
@@ -911,9 +1122,20 @@ python Guide.note:
   call: await
   episode=: position 0, required
   tree=: position 1, required
+python History:
+  call: plain
+  task=: position 0, required
+  episode=: position 1, required
+  turn=: position 2, required
+  attempts=: position 3, required
+  tools=: position 4, required
+  context=: position 5, required
+python ImageError: {}
 python InfrastructureError: {}
 python InputError: {}
 python LiveEpisode: {}
+python LiveEpisode.admit:
+  call: await
 python LiveEpisode.call_tools:
   call: await
   calls=: position 0, default null
@@ -948,11 +1170,14 @@ python LiveEpisode.generate:
   max_tokens=: default null
   cut_off_ends=: default true
 python LiveEpisode.helpers: {}
+python LiveEpisode.imagine:
+  call: await
 python LiveEpisode.offer:
   call: plain
   specs=: position 0, required
 python LiveEpisode.opening:
   call: await
+python LiveEpisode.rejected: {}
 python LiveEpisode.reply:
   call: plain
   reply=: position 0, required
@@ -967,6 +1192,9 @@ python LiveEpisode.score:
 python LiveEpisode.specs: {}
 python LiveEpisode.step:
   call: await
+python LiveEpisode.take_outcome:
+  call: plain
+  episodes=: position 0, required
 python LiveEpisode.tree: {}
 python LiveEpisode.write:
   call: await
@@ -1035,6 +1263,8 @@ python Observation:
   reward=: position 1, default 0.0
   done=: position 2, default false
   state=: position 3, default null
+  tools=: position 4, default []
+python Overrides: {}
 python Parent:
   call: plain
   id=: position 0, required
@@ -1051,6 +1281,10 @@ python Plugin.after_validation:
   state=: position 0, required
   groups=: position 1, required
   context=: position 2, required
+python Plugin.before_training:
+  call: plain
+  state=: position 0, required
+  context=: position 1, required
 python Plugin.check:
   call: plain
   setup=: position 0, required
@@ -1066,8 +1300,16 @@ python Plugin.needs:
   call: plain
 python Plugin.paper:
   value: default null
+python Plugin.role_names:
+  call: plain
 python Plugin.teachers:
   call: plain
+python Preview:
+  call: plain
+  tokens=: position 0, default 0
+  tools=: position 1, default []
+  observation=: position 2, default ""
+  problem=: position 3, default null
 python PromptTooLongError: {}
 python Register: {}
 python Result:
@@ -1077,8 +1319,17 @@ python Result:
   done=: position 3, default false
   state=: position 4, default null
   truncated=: position 5, default false
+  images=: position 6, default []
 python Score: {}
 python Score.accuracy: {}
+python Searcher: {}
+python Searcher subclass:
+  search: required
+python Searcher.search:
+  call: plain
+  state=: position 0, required
+  trials=: position 1, required
+  context=: position 2, required
 python Segment:
   call: plain
   kind=: required
@@ -1087,6 +1338,7 @@ python Segment:
   entropies=: default []
   weight_version=: default 0
   extras=: default "empty"
+  images=: default []
   kind=prompt: choice
   kind=forced: choice
   kind=action: choice
@@ -1112,6 +1364,18 @@ python Selector.repeat:
   call: plain
   groups=: position 0, required
   context=: position 1, required
+python Settings:
+  call: plain
+  _recipe=: position 0, required
+  tasks_per_step=: position 1, required
+  budget=: position 2, required
+python Settings.__getitem__:
+  call: plain
+  key=: position 0, required
+python Settings.agent: {}
+python Settings.check:
+  call: plain
+  overrides=: position 0, required
 python Setup:
   call: plain
   group_size=: default 1
@@ -1140,6 +1404,14 @@ python SideModel:
   dtype=auto: choice
   dtype=float32: choice
   dtype=bfloat16: choice
+python SideModel.act:
+  call: await
+  messages=: position 0, required
+  max_tokens=: required
+  temperature=: default 0
+  seed=: default 0
+  tools=: default []
+  stop=: default []
 python SideModel.chat:
   call: await
   messages=: position 0, required
@@ -1352,7 +1624,21 @@ python Tree.start:
 python Tree.system_prompt: {}
 python Tree.task: {}
 python Tree.tool_manager: {}
+python Tree.verifiers: {}
 python Tree.vocab_size: {}
+python Trials:
+  call: plain
+  settings=: position 0, required
+  notify=: position 1, required
+  adopted=: position 2, required
+  _order=: position 3, required
+  _roll_out=: position 4, required
+  _shift=: position 5, required
+python Trials.play:
+  call: plain
+  tasks=: position 0, required
+  overrides=: position 1, default null
+python Trials.tasks: {}
 python Turn:
   call: plain
   prompt=: default null
@@ -1385,6 +1671,15 @@ python TypedFunction.call:
   call: await
   arguments=: position 0, required
 python TypedFunction.spec: {}
+python Verdict:
+  call: plain
+  action=: position 0, required
+  reason=: position 1, default ""
+  penalty=: position 2, default null
+  signals=: position 3, default "empty"
+  action=allow: choice
+  action=refuse: choice
+  action=resample: choice
 python Verifier:
   weight: default 1.0
   timeout: default 60.0
@@ -1405,6 +1700,9 @@ python add_to_message:
   messages=: position 0, required
   role=: position 1, required
   text=: position 2, required
+python as_image:
+  call: plain
+  source=: position 0, required
 python call_in_thread:
   call: await
   function=: position 0, required
@@ -1435,6 +1733,8 @@ python data.Columns:
   prompt: default null
   answer: default null
   id: default null
+  images: default null
+  fetch_images: default false
 python data.read_tasks:
   call: plain
   path=: position 0, required
@@ -1448,17 +1748,30 @@ python discount:
   rewards=: position 0, required
   gamma=: position 1, required
 python hookimpl: {}
+python images_in:
+  call: plain
+  messages=: position 0, required
 python import_file:
   call: plain
   path=: position 0, required
 python importance_ratio:
   call: plain
   log_ratio=: position 0, required
+python is_infrastructure:
+  call: plain
+  error=: position 0, required
+python last_images:
+  call: plain
+  messages=: position 0, required
+  count=: position 1, required
 python make_plugin:
   call: plain
   kind=: position 0, required
   name=: position 1, required
   '**parameters': any
+python open_image:
+  call: plain
+  image=: position 0, required
 python run_sync:
   call: plain
   coroutine=: position 0, required
@@ -1495,6 +1808,8 @@ python verl_agentic_methods.roles.workflow.Workflow.check:
 python verl_agentic_methods.roles.workflow.Workflow.play:
   call: await
   team=: position 0, required
+python verl_agentic_methods.roles.workflow.Workflow.role_names:
+  call: plain
 python verl_agentic_methods.roles.workflow.Workflow.roles:
   call: plain
 python verl_agentic_methods.roles.workflow.Workflow.step:
@@ -1509,6 +1824,7 @@ recipe agentic:
   tool_manager: 'default {"name": "template"}'
   agent: 'default {"name": "react"}'
   environment: 'default {"name": "tools"}'
+  guards: default []
   rewards: default []
   history: default "append"
   history=append: choice
@@ -1523,6 +1839,7 @@ recipe agentic:
   signals: default []
   validation: default {}
   selectors: default []
+  searcher: default null
   shapers: default []
   advantage: 'default {"name": "grpo"}'
   loss: 'default {"name": "ppo_clip"}'
@@ -1530,13 +1847,17 @@ recipe agentic:
   prices: default {}
   skip_idle_work: default true
   run_dir: default "runs/default"
+  models: default {}
   max_saved_trees: default null
   pack_trees: default false
   deterministic: default false
+  phases: default []
 recipe agentic.columns:
   prompt: default null
   answer: default null
   id: default null
+  images: default null
+  fetch_images: default false
 recipe agentic.environments:
   system_prompt: default null
   columns: default {}
@@ -1544,6 +1865,7 @@ recipe agentic.environments:
   tool_manager: 'default {"name": "template"}'
   agent: 'default {"name": "react"}'
   environment: 'default {"name": "tools"}'
+  guards: default []
   rewards: default []
   history: default "append"
   history=append: choice
@@ -1557,6 +1879,36 @@ recipe agentic.environments.columns:
   prompt: default null
   answer: default null
   id: default null
+  images: default null
+  fetch_images: default false
+recipe agentic.models:
+  roles: default null
+  path: default null
+  lr: default null
+  lora_rank: default null
+  shares_base: default false
+  n_gpus_per_node: default null
+  nnodes: default null
+  frozen: default null
+  snapshots: default null
+recipe agentic.models.snapshots:
+  every: default 20
+  keep: default 8
+recipe agentic.phases:
+  name: required
+  demonstrations: default null
+  min_reward: default null
+  diverse: default null
+  embedder: default null
+  method: default null
+  steps: default null
+  epochs: default null
+  actor_rollout_ref: default {}
+  algorithm: default {}
+  critic: default {}
+  data: default {}
+  trainer: default {}
+  agentic: default {}
 recipe agentic.prices:
   input: default 1.0
   output: default 1.0
@@ -1567,6 +1919,7 @@ recipe agentic.prices.roles:
   output: default 1.0
 recipe agentic.validation:
   strategy: 'default {"name": "flat"}'
+  guards: default true
   guides: default false
   shapers: default false
   max_turns: default null
@@ -1577,6 +1930,10 @@ reward a2fm:
 reward action_match:
   weight: default 1.0
   timeout: default 60.0
+reward argen:
+  path: required
+  rules: required
+reward astra: {}
 reward bapo:
   idk_reward: default 0.5
   idk_ratio: default 0.05
@@ -1606,6 +1963,7 @@ reward compute_score:
 reward compute_score.overlong:
   max_resp_len: required
   len: required
+reward cost_budget: {}
 reward craft_gui:
   weight: default 1.0
   timeout: default 600.0
@@ -1619,11 +1977,14 @@ reward da_grpo:
   action_weight: default 0.1
   tool_weight: default 0.2
   decision_weight: default 0.6
+reward deep_dxsearch: {}
 reward dgpo:
   kl_coef: default 0.001
   wrong_below: default 0.1
   kl_penalty: default "kl"
   kl_penalty=kl: choice
+reward duel: {}
+reward dynamic_plan: {}
 reward eapo:
   beta: default 0.1
   anchor: default "correct"
@@ -1659,23 +2020,28 @@ reward f1:
   normalize=squad: choice
   normalize=hotpotqa: choice
   normalize=search_r1: choice
+reward fate: {}
 reward format:
   weight: default 1.0
   timeout: default 60.0
   reasoning: default false
   pattern: default null
+reward format_gate: {}
 reward grpo_tcr:
   tool_bonus: default 0.1
   wrong_cap: default -0.6
   max_response_length: default 20480
   overlong_buffer: default null
   overlong_penalty: default 1.0
+reward hidden_tests: {}
 reward hila:
   correct_scale: default 1.0
   defer_cost: default 0.3
   create_cost: default 0.03
 reward inforeasoner:
   weight: default 0.6
+reward itp: {}
+reward journey: {}
 reward judge:
   weight: default 1.0
   timeout: default 600.0
@@ -1698,6 +2064,12 @@ reward matpo:
   accuracy_weight: default 0.9
   format_weight: default 0.1
   gate_format: default false
+reward mgpo:
+  judges: required
+  solver: required
+reward novelty: {}
+reward policy_gym: {}
+reward ppo_max: {}
 reward pre_grpo:
   retention_weight: default 0.25
   efficiency_weight: default 0.025
@@ -1705,10 +2077,13 @@ reward pre_grpo:
   max_turns: default 3
   score_max: default 5.0
   answer_is_candidate: default false
+reward prore:
+  model: required
 reward prs_vspo:
   verifier: default null
   format_reward: default 0.1
   tags: default ["answer"]
+reward rare_patterns: {}
 reward reasoning_gym:
   weight: default 1.0
   timeout: default 600.0
@@ -1723,6 +2098,7 @@ reward replay_arpo:
   format_weight: default 0.5
 reward reported:
   timeout: default 60.0
+reward searchgym: {}
 reward self_play_po:
   judge: default null
   prompt: optional
@@ -1739,10 +2115,13 @@ reward sql_match:
   database: default "{database}"
   time_limit: default 10.0
   max_rows: default 100000
+reward tau2:
+  judge: default null
 reward tool_r1:
   verifier: default null
   parse_weight: default 0.3
   exec_weight: default 0.3
+reward ui_copilot: {}
 reward unit_tests:
   weight: default 1.0
   timeout: default 86400.0
@@ -1769,6 +2148,18 @@ reward verl:
 reward verl.overlong:
   max_resp_len: required
   len: required
+reward waypoints: {}
+searcher esopt: {}
+searcher harnessforge:
+  designer: required
+searcher mass:
+  reflector: required
+searcher meta_ttl:
+  reflector: required
+searcher prompt_search:
+  reflector: required
+searcher tdad:
+  reflector: required
 selector astar_po:
   filter_incorrect: default false
 selector bepa:
@@ -1780,6 +2171,8 @@ selector craft_gui:
   difficulty_column: default null
   actions_column: default "reference_actions"
 selector da_grpo: {}
+selector dream_env:
+  model: required
 selector dupo:
   tol: default 1e-08
   seed: default 0
@@ -1789,10 +2182,16 @@ selector dynamic_sampling:
   metric=reward: choice
   tol: default 1e-08
   max_gen_batches: default 10
+selector filtered_bc: {}
 selector hila:
   imitate_every: default 1
   num_lessons: default 8
   buffer_size: default 4096
+selector mgpo: {}
+selector opponent_pool: {}
+selector pae:
+  proposer: required
+  judge: required
 selector prs_vspo:
   min_variance: default 1e-06
   temperature: default 0.1
@@ -1807,6 +2206,7 @@ selector replay_arpo:
 selector sampo:
   max_gen_batches: default 3
   cold_start_steps: default 5
+selector seagent: {}
 selector streak_variance:
   streak: default 1
   rest: default 1
@@ -1822,6 +2222,11 @@ signal a2tgpo:
   gain_type: default "prob_diff"
   gain_type=log_prob_diff: choice
   gain_type=prob_diff: choice
+signal amc: {}
+signal amc_judge:
+  model: required
+signal curio:
+  guesser: required
 signal da_grpo:
   judge: required
   grading: default "choose"
@@ -1853,6 +2258,10 @@ signal oprl:
   model: default {}
   beta: default 0.05
 signal paw: {}
+signal seagent:
+  judge: required
+signal strategist:
+  judge: required
 strategy a2fm:
   inner: 'default {"name": "flat"}'
   forced: default null
@@ -1890,6 +2299,8 @@ strategy akbe:
   system_prompt: default null
   prompt_column: default "tool_free_prompt"
   tool_free: default 8
+strategy amc:
+  value: 'default {"name": "amc"}'
 strategy appo:
   top_k: default 10
   initial_rollouts: default null
@@ -1904,6 +2315,7 @@ strategy arpo:
   entropy_tokens: default 20
 strategy astar_po:
   num_samples: default 8
+strategy astra: {}
 strategy at2po:
   initial_rollouts: default null
   expansion_iterations: default 2
@@ -1924,6 +2336,7 @@ strategy bepa:
   teacher: default null
   max_tokens: default 128
   success_threshold: default 1.0
+strategy best_of_group: {}
 strategy bopo:
   inner: 'default {"name": "flat"}'
   profile_rollouts: default 4
@@ -1932,6 +2345,7 @@ strategy eapo:
   system_prompt: default null
   prompt_column: default "tool_free_prompt"
   tool_free: default 2
+strategy fate: {}
 strategy flat: {}
 strategy hila:
   num_agents: default 3
@@ -1946,11 +2360,21 @@ strategy magrpo:
   joint_mode=cross: choice
   termination_threshold: default null
 strategy mars2:
+  agents: default []
   feedback: default "That answer scored {reward}. Check it, and answer again."
   max_depth: default null
+strategy meta_ttl:
+  coach: required
+strategy policy_rollout: {}
 strategy pvpo:
   inner: 'default {"name": "flat"}'
   reference_rollouts: default 5
+strategy rots:
+  judge: required
+strategy sage: {}
+strategy seagent: {}
+strategy sirius: {}
+strategy stepagent: {}
 strategy tool_r1:
   inner: 'default {"name": "flat"}'
   fresh: default null
@@ -1964,6 +2388,7 @@ strategy tree_grpo:
   leaves_per_tree: default null
   expansion_iterations: default 1
   expansions_per_tree: default null
+strategy worst_state: {}
 tool bash:
   timeout: default 30.0
   concurrency: default 64
@@ -1975,6 +2400,7 @@ tool bash:
   scratch_mb: default 64
   max_output_bytes: default 1048576
   unsafe_no_sandbox: default false
+tool browser: {}
 tool calculator:
   timeout: default 30.0
   concurrency: default 64
@@ -1982,6 +2408,8 @@ tool calculator:
   backoff: default 0.5
   cache: default 0
   digits: default 12
+tool encyclopedia:
+  corpus: required
 tool expert:
   timeout: default 600.0
   concurrency: default 64
@@ -2005,6 +2433,7 @@ tool gym:
   backoff: default 0.5
   cache: default 0
   action: default "act"
+  frames: default false
   id: default null
   path: default null
   factory: default null
@@ -2025,6 +2454,14 @@ tool mcp:
   forking=stateless: choice
   forking=replay: choice
   forking=never: choice
+tool medical_records:
+  diseases: required
+  cases: required
+tool miniwob: {}
+tool openenv:
+  app: default null
+  python: default null
+  url: default null
 tool python:
   timeout: default 30.0
   concurrency: default 64
@@ -2047,6 +2484,9 @@ tool sandbox_fusion:
   language: default "python"
   time_limit: default 10.0
   memory_mb: default 1024
+tool scienceworld:
+  description: optional
+  game: default null
 tool search:
   timeout: default 30.0
   concurrency: default 64
@@ -2103,6 +2543,19 @@ tool verl:
   tool_response_truncate_side: default "middle"
   tool_response_truncate_side=left: choice
   tool_response_truncate_side=right: choice
+tool workspace:
+  engine: default null
+  engine=sandbox: choice
+  engine=docker: choice
+  engine=podman: choice
+  engine=apptainer: choice
+  network: default []
+  network=setup: choice
+  network=model: choice
+  network=tests: choice
+  disk_mb: default 1024
+  memory_mb: default 2048
+tool zoom: {}
 tool_manager code:
   max_parallel_calls: default 8
   max_calls: default null

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -125,7 +125,7 @@ class SftExporter:
     kept: list[tuple[Task, Episode]] = field(default_factory=list)
     """In the model's tokens. A helper has the reward of the episode that delegated to it."""
     left_out: Counter[str] = field(default_factory=Counter)
-    _seen: set[tuple[bytes, ...]] = field(default_factory=set)
+    _seen: set[Hashable] = field(default_factory=set)
 
     @property
     def episodes(self) -> int:

@@ -120,7 +120,7 @@ class RecipeFiles:
         for folder in (folder / group for folder in self.folders):
             for file in sorted(folder.rglob("*.y*ml")):
                 name = file.relative_to(folder).with_suffix("")
-                if group or name.parts[0] not in GROUPS:
+                if group or (name.parts[0] not in GROUPS and not file.is_relative_to(BUNDLED / "data")):
                     found.setdefault(name.as_posix(), file)
         return found
 

@@ -86,6 +86,8 @@ def _with_plugin_fields(schema: Schema, model: type[BaseModel]) -> Schema:
     for name, field in model.model_fields.items():
         if base := plugin_type(field):
             schema["properties"][name] = _plugin_field(field, base)
+            if name == "inner" and base.kind == "environment":  # In a method, null stands for the task's own.
+                schema["properties"][name]["anyOf"].append({"type": "null"})
     return schema
 
 
