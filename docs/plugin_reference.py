@@ -105,6 +105,9 @@ def _method(method: Method) -> str:
     name, source = f"`{method.name}`", paper(method)
     idea = re.sub(r" \(arXiv [^)]*\)", "", method.summary).replace("*", "\\*")
     idea = re.split(r"(?<=\.) (?=[A-Z])(?!After|GRPO:)", idea)[0]  # Further sentences are for `verl-agentic plugins`.
+    title, colon, rest = idea.partition(": ")
+    if colon and re.sub(r"[^a-z0-9]", "", title.lower()) == method.name.replace("_", ""):
+        idea = rest
     if cited := ARXIV.search(source):
         name = f"[{name}](https://arxiv.org/abs/{cited[1]})"
     elif source.startswith("github.com"):
