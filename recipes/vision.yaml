@@ -15,7 +15,7 @@ data:
   max_response_length: 160
   # One tile, which is 16 tokens. At half the size, the model cannot tell the colours apart.
   mm_processor_kwargs: {do_image_splitting: false, size: {longest_edge: 256}, max_image_size: {longest_edge: 256}}
-trainer: {total_training_steps: 4}
+trainer: {total_training_steps: 8}
 agentic:
   plugins: ["${beside:data/lights.py}"]
   environment: {name: lights}

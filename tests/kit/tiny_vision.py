@@ -17,13 +17,13 @@ from verl_agentic.vision.tokens import Vision
 
 FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_5", "idefics3")
 
-_TEXT = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
-_TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048}
-_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 1.0, "mrope_section": [2, 3, 3]}
+_TEXT = {"intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
+_TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 1.0}
 _LINEAR = {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
 _LINEAR |= {"linear_num_value_heads": 4, "linear_key_head_dim": 4, "linear_value_head_dim": 8}
 _TOWER = {"hidden_size": 32, "intermediate_size": 16, "patch_size": 4, "initializer_range": 0.2}
-_QWEN_TOWER = _TOWER | {"depth": 2, "num_heads": 2, "out_hidden_size": 32}
+_QWEN_TOWER = _TOWER | {"depth": 2, "num_heads": 2}
 _QWEN_TOKENS = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
 _TILES = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
 _IDEFICS_TOKENS = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *_TILES]
@@ -38,22 +38,25 @@ def picture(seed=0, width=24, height=16):
     return as_image(np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8))
 
 
-def save_vision_model(folder, family):
+def save_vision_model(folder, family, width=1):
     """As SmolVLM's first template did, that of `idefics3` takes only lists of parts."""
     tokenizer, is_qwen = tiny_tokenizer(), family != "idefics3"
     tokenizer.add_tokens(_QWEN_TOKENS if is_qwen else _IDEFICS_TOKENS, special_tokens=True)
     image, text = ("".join(_QWEN_TOKENS[:3]), "{{ m.content }}") if is_qwen else ("<image>", "")
     tokenizer.chat_template = _TEMPLATE.replace("IMAGE", image).replace("TEXT", text)
     id_of, text_config = tokenizer.convert_tokens_to_ids, _TEXT | {"vocab_size": len(tokenizer)}
+    text_config |= {"hidden_size": 32 * width, "head_dim": 16 * width}
     if is_qwen:
         names = ("vision_start", "image", "vision_end", "video")
         settings = {f"{name}_token_id": id_of(token) for name, token in zip(names, _QWEN_TOKENS, strict=True)}
-        text_config |= {"rope_parameters": dict(_ROPE)} | (_LINEAR if family == "qwen3_5" else {})
+        text_config |= {"rope_parameters": _ROPE | {"mrope_section": [2 * width, 3 * width, 3 * width]}}
+        text_config["rope_parameters"] |= {} if family == "qwen2_5_vl" else {"mrope_interleaved": True}
+        text_config |= _LINEAR if family == "qwen3_5" else {}
         own = {
             "qwen2_5_vl": {"window_size": 16, "fullatt_block_indexes": [1]},
             "qwen3_vl": {"deepstack_visual_indexes": [0]},
         }
-        tower = _QWEN_TOWER | own.get(family, {})
+        tower = _QWEN_TOWER | {"out_hidden_size": 32 * width} | own.get(family, {})
         processor = Qwen2VLImageProcessorPil(patch_size=4, size={"shortest_edge": 64, "longest_edge": 1024})
     else:
         settings = {"image_token_id": id_of("<image>"), "scale_factor": 2, "pad_token_id": tokenizer.pad_token_id}
@@ -89,7 +92,7 @@ def reference_inputs(path, text, images):
     return processor(text=[text], images=shown, return_tensors="pt", add_special_tokens=False)
 
 
-def reference_logprobs(model, path, ids, images):
+def reference_logprobs(model, path, ids, images, without=()):
     """Of each token after the first, by the model's own forward pass, which works out the positions itself."""
     ids, image_id = torch.tensor(np.asarray(ids)).long()[None], model.config.image_token_id
     token = "<image>" if model.config.model_type == "idefics3" else "<|image_pad|>"
@@ -98,6 +101,7 @@ def reference_logprobs(model, path, ids, images):
     if "image_grid_thw" in inputs:
         inputs["mm_token_type_ids"] = (ids == image_id).int()
     logits = model(input_ids=ids, use_cache=False, **inputs).logits[0, :-1]
+    logits = logits.index_fill(1, torch.tensor(without, dtype=torch.long), -torch.inf)
     return logits.log_softmax(-1).gather(1, ids[0, 1:, None])[:, 0]
 
 

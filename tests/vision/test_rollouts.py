@@ -15,6 +15,7 @@ from tests.own_agent.playing import converse, saying
 from tests.tools.helpers import tagged
 from tests.vision.camera import grow, question
 from verl_agentic import Guide, InputError, Result, Tool, images_in, open_image
+from verl_agentic.adapter.from_verl.tools import VerlTools
 from verl_agentic.adapter.server_generator import ServerGenerator
 from verl_agentic.rollout.generator import Sampling
 from verl_agentic.runs.episodes import read_groups, write_groups
@@ -99,6 +100,21 @@ def test_an_mcp_servers_image_is_shown_to_a_model_that_can_see_and_named_to_anot
     for own, expected in ((chat, (A,)), (None, ())):
         episode = play(tagged("look", tmp_path / "a.png"), tools=[Mcp(command=[sys.executable, str(file)])], chat=own)
         assert (seen(episode), episode.turns[0].results[0].text) == ([expected], "[image]")
+
+
+def test_a_tool_of_verls_may_return_an_image(chat, tmp_path):
+    open_image(A).save(tmp_path / "a.png")
+    (file := tmp_path / "tools.py").write_text(
+        "from PIL import Image\n"
+        "from verl.tools.function_tool import function_tool\n"
+        "from verl.tools.schemas import ToolResponse\n"
+        "@function_tool\n"
+        "def look(path: str):\n"
+        '    """Looks.\\n\\n    Args:\\n        path: A file.\\n    """\n'
+        "    return ToolResponse(text='Here', image=[Image.open(path)])\n"
+    )
+    episode = play(tagged("look", tmp_path / "a.png"), tools=[VerlTools(path=str(file))], chat=chat)
+    assert (seen(episode), episode.turns[0].results[0].text) == ([(A,)], "Here")
 
 
 def test_an_agent_of_ones_own_sends_images_in_any_api(chat):

@@ -72,11 +72,10 @@ class ServerGenerator:
     ) -> Any:
         seen: dict[str, Any] = {"prompt_ids": list(prompt)}
         if images:
-            pixels, options = await asyncio.to_thread(list, map(open_image, images.urls)), images.vision.options
             seen = {
                 "prompt_ids": images.collapsed(prompt),
-                "image_data": pixels,
-                "mm_processor_kwargs": options or None,
+                "image_data": await asyncio.to_thread(list, map(open_image, images.urls)),
+                "mm_processor_kwargs": images.vision.server_options or None,
             }
         output = await self.client.generate(route, sampling_params=parameters, **seen)
         if output.stop_reason not in ("completed", "stop", "length", *_ABORTED):

@@ -16,6 +16,7 @@ from verl_agentic.redaction import printable
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.runs.health import warnings_at
+from verl_agentic.vision.images import MARK
 
 
 class Display:
@@ -131,4 +132,4 @@ def _transcript(task: Task, episode: Episode) -> Text:
 
 
 def _text(content: str, style: str) -> Text:
-    return Text.assemble((printable(content), style))
+    return Text.assemble((printable(content.replace(MARK, "[image]")), style))

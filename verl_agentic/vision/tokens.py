@@ -59,6 +59,12 @@ class Vision:
     def options(self) -> dict[str, Any]:
         return json.loads(self.options_json)
 
+    @property
+    def server_options(self) -> dict[str, Any]:
+        """For a server's processor. Idefics3's doesn't work out a tile's tokens from its size."""
+        tiles = {} if self.model_type in QWEN else {"image_seq_len": _idefics_processor(self).image_seq_len}
+        return self.options | tiles
+
     def expand(self, ids: Sequence[int], images: Sequence[str]) -> list[int]:
         """The template's tokens, with all of each image's in the place of its one."""
         if (places := ids.count(self.image_id)) != len(images):
@@ -130,7 +136,10 @@ def keys_of(rows: Sequence[np.ndarray], images: Sequence[Images | None]) -> tupl
 
 @lru_cache(16)
 def _inputs(vision: Vision, image: str) -> dict[str, Tensor]:
-    inputs = _image_processor(vision)([open_image(image)], return_tensors="pt")
+    import torch
+
+    with torch.inference_mode(False):  # What a generator leaves in the cache may be trained on.
+        inputs = _image_processor(vision)([open_image(image)], return_tensors="pt")
     if vision.model_type in QWEN:
         return dict(inputs)
     # Each tile is an example of its own, so that images with unlike numbers of tiles can be joined.
