@@ -74,7 +74,7 @@ class ServerGenerator:
         if images:
             seen = {
                 "prompt_ids": images.collapsed(prompt),
-                "image_data": await asyncio.to_thread(list, map(open_image, images.urls)),
+                "image_data": await asyncio.to_thread(lambda: [open_image(url) for url in images.urls]),
                 "mm_processor_kwargs": images.vision.server_options or None,
             }
         output = await self.client.generate(route, sampling_params=parameters, **seen)
