@@ -9,7 +9,7 @@ actor_rollout_ref:
   rollout: {n: 16}
 data:
   train_files: ${beside:data/lights_train.csv}
-  val_files: ${beside:data/lights_val.csv}
+  val_files: ${beside:data/lights_val.csv}  # Each order of colours, twice.
   train_batch_size: 6
   max_prompt_length: 64
   max_response_length: 160
