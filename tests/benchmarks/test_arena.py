@@ -91,7 +91,8 @@ def test_the_step_that_crosses_the_budget_counts_by_the_share_that_was_paid_for(
         engine.generator.sampled += 400
 
     monkeypatch.setattr("benchmarks.arena.training.train_step", step)
-    assert _spend_budget(None, engine, replace(FAMILIES["maze"], budget=1000), [], test_freq=-1) == 3
+    run = SimpleNamespace(tasks=SimpleNamespace(tasks=[]))
+    assert _spend_budget(run, engine, replace(FAMILIES["maze"], budget=1000), [], test_freq=-1) == 3
     assert engine.policy.values == 2.5
 
 

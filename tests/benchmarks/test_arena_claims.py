@@ -3,6 +3,7 @@
 After a change that is meant to alter a method, record it anew: `python -m benchmarks.arena NAME --tune --save`.
 """
 
+import os
 from statistics import fmean
 
 import pytest
@@ -28,6 +29,7 @@ def test_a_claim_that_holds_keeps_its_effect(name):
     assert found["effect"] > result["effect"] / 2
 
 
+@pytest.mark.skipif(os.environ.get("METHODS") != "all", reason="it takes minutes. Run `make test-methods`")
 @pytest.mark.parametrize("name", [name for name, result in RECORD.items() if not result["holds"]])
 def test_any_other_method_still_ends_elsewhere_than_its_baseline(name):
     """At one learning rate, an inert method would repeat its baseline's every run."""

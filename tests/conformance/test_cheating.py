@@ -30,6 +30,8 @@ EXEMPT = {
     "judge": "Its scores are those of the model that the user names.",
     "craft_gui": "It is a sum of the three above.",
     "deep_dxsearch": "Its answer is a list of up to five, so it hedges by design.",
+    "mgpo": "Its scores are those of the models that the user names.",
+    "prore": "It reads the final state, through a model that the user names.",
     "reported": "Its scores are those of the user's agent.",
 }
 VERIFIERS = {

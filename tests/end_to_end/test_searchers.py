@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from verl_agentic.viewer.run import RunReader
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.environ.get("METHODS") != "all", reason="it takes minutes. Run `make test-methods`")
 def test_searches_on_two_ranks_compare_with_rl_and_change_only_the_weights_that_they_should(tmp_path, tiny_model_path):
     searchers = {
         "noise": {"name": "esopt", "alpha": 0.1, "sigma": 0.1, "final_sigma": 0.05},

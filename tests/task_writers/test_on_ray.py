@@ -1,6 +1,7 @@
 """Through the real command: a loaded actor plays tasks that were made during the run, and a resume draws them again."""
 
 import json
+import os
 
 import pytest
 
@@ -26,6 +27,7 @@ class Maker(Selector):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.environ.get("METHODS") != "all", reason="it takes minutes. Run `make test-methods`")
 def test_a_run_without_a_training_file_resumes_with_the_same_tasks(tmp_path, tiny_model_path):
     (tmp_path / "maker.py").write_text(MAKER)
     files = [HERE.parent / "toy.py", HERE / "scripted_sides.py", tmp_path / "maker.py"]

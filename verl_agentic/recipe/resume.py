@@ -293,7 +293,7 @@ def fixed_keys(saved: Nested) -> dict[str, Any]:
 def _without_default_parameters(saved: Nested, recipe: Recipe) -> Nested:
     """A copy with every `agentic` key, in which a plugin has only the parameters that differ from their defaults."""
     defaults, keys = default_keys(), copy.deepcopy(saved["agentic"])
-    keys = defaults | keys | {name: defaults[name] | keys[name] for name in ("columns", "prices", "validation")}
+    keys = defaults | keys | {name: defaults[name] | keys.get(name, {}) for name in ("columns", "prices", "validation")}
     for _, choice, name, field in given_parameters(keys, Registry(recipe.plugins)):
         if choice[name] == field.get_default(call_default_factory=True):
             del choice[name]

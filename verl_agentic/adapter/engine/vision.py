@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 from torch import nn
 from verl.utils import tensordict_utils as tu
@@ -35,7 +34,7 @@ def add_inputs(data: TensorDict, model_type: str) -> None:
 
 def blank_inputs(vision: Vision) -> dict[str, torch.Tensor]:
     """For a micro-batch without images. FSDP's ranks gather each layer together, so all must run the tower."""
-    return vision.inputs([as_image(Image.new("RGB", (64, 64)))])
+    return vision.inputs([as_image(np.zeros((64, 64, 3), np.uint8))])
 
 
 def towers(model: Any) -> list[nn.Module]:
