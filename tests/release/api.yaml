@@ -553,6 +553,7 @@ guard agentwall:
   resample: default false
   tries: default 4
   allow: default []
+  limits: default []
   workspace: default "/workspace"
 guard agentwall.allow: {}
 guard agentwall.limits:

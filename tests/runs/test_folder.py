@@ -55,7 +55,7 @@ def test_a_tree_comes_back_whole_with_its_segments_shared(group, tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ('{"version": 2}', "needs a newer verl-agentic"),
+        ('{"version": 3}', "needs a newer verl-agentic"),
         ('{"version": 1', "not an episode tree"),
         ("[]", "not an"),
         ('{"version": "1"}', "expected a number"),

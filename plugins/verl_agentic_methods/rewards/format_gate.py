@@ -11,6 +11,8 @@ class FormatGate(Shaper):
     """
 
     name = "format_gate"
+    paper = "arXiv 2512.23366"
+    evidence = "abstract"
 
     reward: float = -1.0
     """It takes the place of all the episode's rewards."""
