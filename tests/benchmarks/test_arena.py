@@ -89,9 +89,10 @@ def test_the_step_that_crosses_the_budget_counts_by_the_share_that_was_paid_for(
     def step(run, number):
         engine.policy.values += 1
         engine.generator.sampled += 400
+        return [], {}
 
     monkeypatch.setattr("benchmarks.arena.training.train_step", step)
-    run = SimpleNamespace(tasks=SimpleNamespace(tasks=[]))
+    run = SimpleNamespace(tasks=SimpleNamespace(tasks=[]), states={})
     assert _spend_budget(run, engine, replace(FAMILIES["maze"], budget=1000), [], test_freq=-1) == 3
     assert engine.policy.values == 2.5
 
