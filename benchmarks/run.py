@@ -19,6 +19,7 @@ SUITES = {
     "loop": "benchmarks.loop:run",
     "scaling": "benchmarks.scaling:run",
     "overhead": "benchmarks.overhead:run",
+    "async": "benchmarks.asynchronous:run",
     "startup": "benchmarks.startup:run",
     "survival": "benchmarks.survival:run",
     "workspace": "benchmarks.workspace:run",

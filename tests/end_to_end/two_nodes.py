@@ -38,7 +38,6 @@ ASYNC = [
     "trainer.v1.trainer_mode=colocate_async",
     "trainer.v1.sampler.max_off_policy_threshold=2",
     "trainer.v1.sampler.max_off_policy_strategy=wait",
-    "algorithm.rollout_correction.rollout_is=token",
     "agentic.strategy=straggler",
     "agentic.loss=reads_rollout",
     "agentic.skip_idle_work=false",

@@ -56,7 +56,6 @@ MISTAKES = {
     f"backend=megatron {MODEL}.lora_rank=8": ["lora_rank", "megatron backend ignores"],
     f"{ROLLOUT}.gpu_memory_utilization=0.9": ["gpu_memory_utilization", "cpu backend ignores"],
     f"{MODE}=colocated_async": [MODE, "'colocate_async'"],
-    f"{MODE}=separate_async": [MODE, "whole step", "Use colocate_async"],
     f"{MODE}=colocate_async agentic.deterministic=true": [MODE, "agentic.deterministic"],
     f"{MODE}=colocate_async {SAMPLER}.max_off_policy_threshold=0": ["max_off_policy_threshold", "above 0"],
     f"{MODE}=colocate_async {SAMPLER}.max_off_policy_strategy=keep": ["max_off_policy_strategy", "drop"],

@@ -38,10 +38,12 @@ def address_to_join(backend: str, config: DictConfig) -> str | None:
 
 
 def pools(config: DictConfig) -> list[tuple[int, int]]:
-    """For each model with workers of its own, how many nodes it takes, and how many ranks on each."""
+    """For each model with workers of its own, and for separate generators, its nodes and its ranks on each."""
     nodes, ranks = config.trainer.nnodes, config.trainer.n_gpus_per_node
     models: list[Any] = [{}, *OmegaConf.select(config, "agentic.models", default={}).values()]
     models = [own for own in models if not (own.get("frozen") or own.get("shares_base"))]
+    if OmegaConf.select(config, "trainer.v1.trainer_mode") == "separate_async":
+        models.append(config.actor_rollout_ref.rollout)
     return [(own.get("nnodes") or nodes, own.get("n_gpus_per_node") or ranks) for own in models]
 
 

@@ -104,8 +104,8 @@ def _check_room_for_all(wanted: list[tuple[int, int]]) -> None:
     for ranks in widths:
         if max(free) < ranks:
             raise InputError(
-                f"agentic.models: each trained model has GPUs of its own. They take {widths} on a node each, and the "
-                f"Ray cluster's nodes have room for {room}. Lower trainer.n_gpus_per_node, or a model's own."
+                f"each trained model, and separate generators, have GPUs of their own. They take {widths} on a node "
+                f"each, and the Ray cluster's nodes have room for {room}. Lower trainer.n_gpus_per_node, or theirs."
             )
         free[free.index(max(free))] -= ranks
 

@@ -12,6 +12,7 @@ from verl.utils.tracking import Tracking, ValidationGenerationsLogger
 from verl_agentic.adapter.engine.verl_engine import VerlEngine
 from verl_agentic.adapter.further_models import AdapterModel, FurtherModel, SnapshotModel, taking_turns
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
+from verl_agentic.adapter.separate_generators import SeparateGenerators
 from verl_agentic.adapter.verl_model import VerlModel
 from verl_agentic.episode import Group
 from verl_agentic.recipe.named_model import joined, model_of_role, trained
@@ -144,7 +145,7 @@ class _Trainer(VerlModel):
         self._journal.flush()  # A plugin may have kept episodes of the last step, and now have them trained again.
         # With no loss the weights stay as they are, so the generator runs on unless they are to be saved.
         idle = not (self._recipe.loss or self.curr_step_profile or self._is_due(self.config.trainer.save_freq))
-        self._paused = not idle or isinstance(self, AsyncTrainer)
+        self._paused = not idle or isinstance(self, _AsyncTrainer)
         if self._paused:
             self.on_sample_end()
 
@@ -198,8 +199,8 @@ class SyncTrainer(_Trainer, PPOTrainerSync):
     """The synchronous trainer: a step trains the trees that it grew."""
 
 
-class AsyncTrainer(_Trainer, PPOTrainerColocateAsync):
-    """The asynchronous trainer: a step trains the first trees to finish, and the rest go on with the new weights."""
+class _AsyncTrainer(_Trainer):
+    """An asynchronous trainer: a step trains the first trees to finish, and the rest go on with the new weights."""
 
     def _build_run(self) -> Run:
         run, settings = super()._build_run(), self.config.trainer.v1
@@ -220,10 +221,23 @@ class AsyncTrainer(_Trainer, PPOTrainerColocateAsync):
             # The checkpoint may be another recipe's.
             untrained = self._journal.resumed.untrained_tasks
             restored = [task for task in untrained if task.environment in run.recipe.environments]
-            size = int(self.config.trainer.v1.colocate_async.num_warmup_batches * batch)
+            modes = self.config.trainer.v1
+            size = int(modes[modes.trainer_mode].num_warmup_batches * batch)
             prepare_tasks(run, self.global_steps)
             run.queue.warm_up(restored, size, batch, run.context(self.global_steps))
         return super()._train_step(run)
 
 
-TRAINERS: dict[str, type[_Trainer]] = {"sync": SyncTrainer, "colocate_async": AsyncTrainer}
+class ColocatedAsyncTrainer(_AsyncTrainer, PPOTrainerColocateAsync):
+    """Its generators share the trainer's GPUs, so they pause for each update."""
+
+
+class SeparateAsyncTrainer(_AsyncTrainer, SeparateGenerators):
+    """Its generators pause only to take new weights."""
+
+
+TRAINERS: dict[str, type[_Trainer]] = {
+    "sync": SyncTrainer,
+    "colocate_async": ColocatedAsyncTrainer,
+    "separate_async": SeparateAsyncTrainer,
+}

@@ -26,7 +26,6 @@ from verl_agentic.recipe.verl_keys import (
     ACCEPTED,
     ACTOR,
     ADDED_KEYS,
-    ASYNC_KEYS,
     DERIVED,
     HONOURED,
     IGNORED_BY,
@@ -42,7 +41,6 @@ from verl_agentic.rollout.config import EnvironmentConfig, EnvironmentKeys
 
 _WORDS = {bool: "true or false", int: "an integer", float: "a number", str: "text", list: "a list", dict: "a mapping"}
 _BY_NAME: dict[str, type[Section]] = {"environments": EnvironmentConfig, "models": NamedModel}
-_MODE = "trainer.v1.trainer_mode"
 _MINI_BATCH = f"{ACTOR}.ppo_mini_batch_size"
 _MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
 _DYNAMIC = f"{ACTOR}.use_dynamic_bsz"
@@ -161,7 +159,6 @@ def pass_over_unused_keys(draft: Draft) -> None:
 
 def refuse_unused_keys(draft: Draft) -> None:
     """Refuses the keys that would have no effect, unless they keep their default."""
-    _refuse_by_trainer_mode(draft)
     _refuse(draft, REFUSED, "not used:")
     _refuse(draft, IGNORED_BY[draft.backend], f"the {draft.backend} backend ignores it.")
 
@@ -172,21 +169,6 @@ def _refuse(draft: Draft, refusals: Refusals, verdict: str) -> None:
         for key in (key for section in sections for key in draft.changed(section)):
             if not any(is_under(key, other) for other in used) and not (sections is UNREAD and draft.is_saved(key)):
                 raise draft.error(key, f"{verdict} {reason}")
-
-
-def _refuse_by_trainer_mode(draft: Draft) -> None:
-    if draft[_MODE] == "separate_async":
-        raise draft.error(
-            _MODE,
-            "separate_async is not supported. It samples anew for each update of a step, while shapers, advantages "
-            "and plugin state work on a whole step. Use colocate_async",
-        )
-    if draft[_MODE] == "sync":
-        for key in by_key(ASYNC_KEYS):
-            if draft.changed(key):
-                raise draft.error(key, f"not used: it needs {_MODE}=colocate_async")
-    elif draft["agentic.deterministic"]:
-        raise draft.error(_MODE, "which trees a step trains depends on timing, so agentic.deterministic cannot hold")
 
 
 def check_ranges(draft: Draft) -> None:

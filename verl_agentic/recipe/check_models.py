@@ -8,11 +8,11 @@ from verl_agentic.recipe.compose import Draft
 from verl_agentic.recipe.models import context_length, token_difference
 from verl_agentic.recipe.named_model import NamedModel, model_of_role
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.recipe.trainer_mode import SERVER_LAYOUT
 from verl_agentic.recipe.verl_keys import ACTOR, MODEL, ROLLOUT
 from verl_agentic.rollout.generator import POLICY
 
 _KEY = "agentic.models"
-_SERVER_LAYOUT = [f"{ROLLOUT}.{kind}_parallel_size" for kind in ("tensor_model", "data", "pipeline_model")]
 _MEGATRON_LAYOUT = [f"{ACTOR}.megatron.{kind}_parallel_size" for kind in ("tensor_model", "pipeline_model", "context")]
 
 
@@ -109,7 +109,7 @@ def _check_ranks(draft: Draft, key: str, model: NamedModel) -> None:
     engine = (
         _MEGATRON_LAYOUT if draft.backend == "megatron" else [f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"]
     )
-    for layout in (_SERVER_LAYOUT, engine):
+    for layout in (SERVER_LAYOUT, engine):
         if ranks % (size := math.prod(draft[each] for each in layout)):
             split = " and ".join(each for each in layout if draft[each] > 1)
             raise draft.error(key, f"it has {ranks} GPU, and needs a multiple of {size} for {split}")

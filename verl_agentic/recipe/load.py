@@ -45,6 +45,7 @@ from verl_agentic.recipe.problems import check_fully, checking, collecting
 from verl_agentic.recipe.recipe import Recipe, default_keys
 from verl_agentic.recipe.searcher import check_searcher
 from verl_agentic.recipe.secrets import conceal, find_references
+from verl_agentic.recipe.trainer_mode import resolve_trainer_mode
 from verl_agentic.recipe.translate import derive_plugins, rollout_options, training_options
 from verl_agentic.recipe.updates import resolve_updates
 from verl_agentic.recipe.verl_setup import derive_from_tasks
@@ -102,7 +103,7 @@ def _completed_keys(draft: Draft, registry: Registry) -> Nested:
     """The `agentic` section with absolute paths, and with the plugins that verl's keys stand for."""
     check_fully(draft, lambda: check_verl_keys(draft))
     keys = check_fully(draft, lambda: read_keys(draft)) or default_keys()
-    for check in (pass_over_unused_keys, refuse_unused_keys, check_ranges, resolve_server):
+    for check in (pass_over_unused_keys, refuse_unused_keys, check_ranges, resolve_trainer_mode, resolve_server):
         check_fully(draft, partial(check, draft))
     resolve_packing(draft, keys)
     check_fully(draft, lambda: locate_files(draft, keys), keys)

@@ -1,6 +1,7 @@
 """Translates verl's keys into our plugins and options, and a recipe into the config that verl is given."""
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from verl_agentic.recipe.models import context_length
 from verl_agentic.recipe.named_model import NamedModel
 from verl_agentic.recipe.nested import Nested, literal
 from verl_agentic.recipe.recipe import KEYS, Recipe
+from verl_agentic.recipe.trainer_mode import generator_pool
 from verl_agentic.recipe.verl_keys import ACTOR, FIRST_REPLICA, MODEL, PER_MODEL, ROLLOUT, plugin_keys
 from verl_agentic.recipe.verl_setup import derive_episodes
 from verl_agentic.rollout.config import Phase, RolloutOptions
@@ -145,7 +147,7 @@ def rollout_options(config: DictConfig, backend: str = "cpu", scores: bool = Fal
     if on_gpus and scores:  # vLLM scores a text only if there is room to sample a token after it.
         context = min(context, _server_context(config, scores) - 1)
     gpus_each = rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size
-    replicas = config.trainer.nnodes * config.trainer.n_gpus_per_node // max(gpus_each, 1)
+    replicas = math.prod(generator_pool(config)) // max(gpus_each, 1)
     return RolloutOptions(
         max_response_tokens=data.max_response_length,
         max_context_tokens=context,

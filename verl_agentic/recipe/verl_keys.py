@@ -53,12 +53,11 @@ Table = Mapping[str, Sequence[Keys]]
 Refusals = Mapping[str, Keys]
 """Keys that must keep their default, by the reason. A section stands for its keys that have no row of their own."""
 
-ASYNC_KEYS = (
-    Keys("trainer.v1.colocate_async.num_warmup_batches", _NON_NEGATIVE, types={float}),
+STALENESS_KEYS = (
     Keys("trainer.v1.sampler.max_off_policy_threshold", _POSITIVE, types={int, NoneType}),
     Keys("trainer.v1.sampler.max_off_policy_strategy", choices=["drop", "wait"]),
 )
-"""They need `trainer_mode=colocate_async`."""
+"""They need an asynchronous `trainer_mode`."""
 
 ADDED_KEYS = Keys("reward.reward_kwargs reward_model.reward_kwargs")
 """verl reads these mappings, though its config lacks them."""
@@ -133,9 +132,15 @@ HONOURED: Table = {
     "[nodes and ranks](scaling.md#many-nodes), on every backend": [
         Keys("trainer.nnodes trainer.n_gpus_per_node", _POSITIVE)
     ],
-    "[asynchronous training](scaling.md#asynchronous-training), but not `separate_async`": [
-        Keys("trainer.v1.trainer_mode", choices=["sync", "colocate_async"]),
-        *ASYNC_KEYS,
+    "[asynchronous training](scaling.md#asynchronous-training)": [
+        Keys("trainer.v1.trainer_mode", choices=["sync", "colocate_async", "separate_async"]),
+        Keys(
+            "trainer.v1.colocate_async.num_warmup_batches trainer.v1.separate_async.num_warmup_batches",
+            _NON_NEGATIVE,
+            types={float},
+        ),
+        Keys("trainer.v1.separate_async.parameter_sync_step actor_rollout_ref.hybrid_engine"),
+        *STALENESS_KEYS,
     ],
     "on exactly if a plugin needs a critic": [Keys("critic.enable")],
 }
@@ -253,8 +258,8 @@ REFUSED: Refusals = {
     ),
     "the objective is set by agentic.loss": Keys("actor.policy_loss"),
     "verl's distillation is not supported. A teacher is one of agentic.signals": Keys("distillation"),
-    "verl's V1 trainer runs in the mode sync or colocate_async, and agentic.selectors choose and refill its tasks": (
-        Keys("trainer.use_v1 trainer.v1 actor_rollout_ref.hybrid_engine rollout.mode")
+    "our step runs on verl's V1 trainer, and agentic.selectors choose and refill its tasks": Keys(
+        "trainer.use_v1 trainer.v1 rollout.mode"
     ),
     "groups are dropped, refilled and reweighted by agentic.selectors": Keys(
         "algorithm.filter_groups algorithm.use_pf_ppo algorithm.pf_ppo data.gen_batch_size rollout.over_sample_rate"

@@ -1,18 +1,16 @@
 """Registers the rollout "cpu" with verl: a replica that starts the generator, and the adapter that sends it weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 
+from verl_agentic.adapter.cpu.platform import join_process_group
 from verl_agentic.adapter.cpu.server import server_name, start_server
-
-# Small buckets keep Ray's object store, which never gives memory back, small.
-BUCKET_BYTES = 2**25
+from verl_agentic.adapter.zmq_weights import buckets
 
 
 class CpuReplica(RolloutReplica):
@@ -25,36 +23,30 @@ class CpuReplica(RolloutReplica):
 class CpuRollout(base.BaseRollout):
     """Sends a rank's weights to its generator."""
 
+    def __init__(self, *args: Any, replica_rank: int | None = None, **kwargs: Any) -> None:
+        """A separate generator has a `replica_rank`, and a rank of its own that receives the trainer's weights."""
+        super().__init__(*args, **kwargs)
+        join_process_group()  # verl is about to start that rank's, which would listen on every interface.
+        self._replica = torch.distributed.get_rank() if replica_rank is None else replica_rank
+
     async def update_weights(
         self,
-        weights: Iterable[tuple[str, torch.Tensor]],
+        weights: Iterable[tuple[str, torch.Tensor]] | AsyncIterable[tuple[str, torch.Tensor]],
         peft_config: dict[str, Any] | None = None,
         base_sync_done: bool = True,
         global_steps: int | None = None,
         **_: Any,
     ) -> None:
-        server = ray.get_actor(server_name(torch.distributed.get_rank(), self.config))
-        for bucket in _buckets(weights):
-            await server.load.remote(bucket, peft_config if base_sync_done else None, global_steps or 0)
+        server = ray.get_actor(server_name(self._replica, self.config))
+        async for bucket in buckets(weights):
+            arrays = {name: tensor.detach().float().numpy() for name, tensor in bucket.items()}
+            await server.load.remote(arrays, peft_config if base_sync_done else None, global_steps or 0)
 
     async def resume(self, tags: list[str]) -> None:
         """The generator keeps its weights while it sleeps."""
 
     async def release(self) -> None:
         """The replica's `sleep` frees the cache."""
-
-
-def _buckets(weights: Iterable[tuple[str, torch.Tensor]]) -> Iterator[dict[str, np.ndarray]]:
-    bucket: dict[str, np.ndarray] = {}
-    size = 0
-    for name, tensor in weights:
-        bucket[name] = tensor.detach().float().numpy()
-        size += bucket[name].nbytes
-        if size >= BUCKET_BYTES:
-            yield bucket
-            bucket, size = {}, 0
-    if bucket:
-        yield bucket
 
 
 RolloutReplicaRegistry.register("cpu", lambda: CpuReplica)

@@ -98,6 +98,11 @@ class CpuServer:
     async def wake_up(self) -> None:
         self._generator.resume()
 
+    release_kv_cache = sleep
+
+    async def resume_kv_cache(self) -> None:
+        """The cache grows back on demand."""
+
     async def abort_all_requests(self, reject_request: bool = False) -> None:
         await self._generator.abort()
 

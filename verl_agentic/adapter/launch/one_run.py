@@ -17,6 +17,7 @@ from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.recipe.trainer_mode import generator_pool
 from verl_agentic.recipe.translate import config_for_verl, model_configs, share_gpu_memory
 from verl_agentic.rollout.runner import without_long_prompts
 from verl_agentic.runs.journal import Journal
@@ -74,10 +75,10 @@ def _start_cpu_servers(recipe: Recipe, config: DictConfig) -> server.CpuServers 
     if recipe.backend != "cpu":
         return None
     worker: Any = OmegaConf.to_container(config.actor_rollout_ref)
-    trainer, nodes, deterministic = config.trainer, nodes_with("GPU"), recipe.deterministic
+    (count, ranks), nodes, deterministic = generator_pool(config), nodes_with("GPU"), recipe.deterministic
     servers = []
-    for rank in range(trainer.n_gpus_per_node * trainer.nnodes):
-        placement = node_affinity(nodes[rank // trainer.n_gpus_per_node % len(nodes)]["NodeID"])
+    for rank in range(count * ranks):
+        placement = node_affinity(nodes[rank // ranks % len(nodes)]["NodeID"])
         servers.append(server.start_server(rank, worker["model"], worker["rollout"], deterministic, **placement))
     for handle in servers:
         handle.wake_up.remote()  # Its first call makes it load the model.
