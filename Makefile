@@ -31,7 +31,7 @@ test-quick: .venv/.installed-dev
 	$(BIN)/pytest -m "not slow" tests/data tests/training tests/rollout tests/runs $(ARGS)
 
 test-methods: programs .venv/.installed-dev
-	METHODS=all $(BIN)/pytest tests/end_to_end/test_methods.py tests/end_to_end/test_searchers.py tests/task_writers tests/benchmarks $(ARGS)
+	METHODS=all $(BIN)/pytest tests/end_to_end/test_methods.py tests/end_to_end/test_searchers.py tests/task_writers tests/benchmarks tests/conformance/test_combinations.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -2,9 +2,11 @@
 
 Each strategy grows its trees once, in the toy game. A loss then takes the trees of many strategies in one mini-batch,
 but only of those whose episodes have the same arrays, so that none stands in for what another lacks.
+CI takes a sample that has every pair of plugins, and `make test-methods` every triple.
 """
 
 import asyncio
+import os
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -134,14 +136,22 @@ def run_loss(loss, by_strategy, made):
     Objective([loss], TrainingOptions(horizon=160)).compute(*made[key])
 
 
+def losses_to_try(strategy, advantage, place):
+    """A sixth of them, which moves with the other two's places, and those that belong to either."""
+    stride = 1 if os.environ.get("METHODS") == "all" else 6
+    own = (strategy.name, advantage.name, "ppo_clip")
+    return [loss for index, loss in enumerate(LOSSES) if (place + index) % stride == 0 or loss.name in own]
+
+
 def test_every_combination_runs_or_is_refused_with_a_reason(tiny_model_path):
     strategies = [Trees(entry.plugin.name, tiny_model_path) for entry in REGISTRY if entry.plugin.kind == "strategy"]
-    ran, refusals, errors = set(), defaultdict(set), []
-    for advantage in ADVANTAGES:
+    ran, refusals, errors, tried = set(), defaultdict(set), [], 0
+    for row, advantage in enumerate(ADVANTAGES):
         batches, made = defaultdict(dict), {}
-        for trees in strategies:
+        for column, trees in enumerate(strategies):
             accepted = []
-            for loss in LOSSES:
+            for loss in losses_to_try(trees, advantage, row + column):
+                tried += 1
                 if refusal := trees.refusal(advantage, loss):
                     refusals[refusal].add((trees.name, advantage.name, loss.name))
                 else:
@@ -166,7 +176,7 @@ def test_every_combination_runs_or_is_refused_with_a_reason(tiny_model_path):
             ran |= {(strategy, advantage.name, name) for strategy in by_strategy}
 
     assert not errors, "\n".join(errors)
-    assert len(ran) + sum(map(len, refusals.values())) == len(strategies) * len(ADVANTAGES) * len(LOSSES)
+    assert len(ran) + sum(map(len, refusals.values())) == tried
     assert [reason for reason in refusals if not re.search(r"^agentic\.\w+: the .+ cannot run: \w.{15,}", reason)] == []
     assert {strategy for strategy, _, _ in ran} == {trees.name for trees in strategies}
     # One that is refused everywhere needs its method's other parts, with which tests/training runs it.

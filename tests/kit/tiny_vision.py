@@ -15,7 +15,7 @@ from verl_agentic import as_image, open_image
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.vision.tokens import Vision
 
-FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_5", "idefics3")
+FAMILIES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "idefics3")
 
 _TEXT = {"intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
 _TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 2, "max_position_embeddings": 2048}
@@ -50,9 +50,10 @@ def save_vision_model(folder, family, width=1):
         names = ("vision_start", "image", "vision_end", "video")
         settings = {f"{name}_token_id": id_of(token) for name, token in zip(names, _QWEN_TOKENS, strict=True)}
         text_config |= {"rope_parameters": _ROPE | {"mrope_section": [2 * width, 3 * width, 3 * width]}}
-        text_config["rope_parameters"] |= {} if family == "qwen2_5_vl" else {"mrope_interleaved": True}
+        text_config["rope_parameters"] |= {} if family.startswith("qwen2") else {"mrope_interleaved": True}
         text_config |= _LINEAR if family == "qwen3_5" else {}
         own = {
+            "qwen2_vl": {"embed_dim": 32},
             "qwen2_5_vl": {"window_size": 16, "fullatt_block_indexes": [1]},
             "qwen3_vl": {"deepstack_visual_indexes": [0]},
         }

@@ -154,7 +154,7 @@ def test_a_wrong_key_or_request_is_refused_and_leaves_no_trace(seen, monkeypatch
     monkeypatch.setattr("verl_agentic_methods.own_agent._endpoint.MAX_BODY_BYTES", 2000)
     episode = run("mistakes", in_order("5"))
     assert [status for status, _ in seen] == [401, 404, 400, 400, 404, 413, 400]
-    causes = ["API key", "only POST", "messages", "only text", "only POST", "larger than", "object"]
+    causes = ["API key", "only POST", "messages", "image", "only POST", "larger than", "object"]
     assert all(cause in message for cause, (_, message) in zip(causes, seen, strict=True))
     assert len(episode.turns) == 1 and episode.reward == 1
 

@@ -75,7 +75,7 @@ def test_models(architecture, settings, reason):
 def test_linear_attention():
     from transformers import AutoConfig
 
-    model = SimpleNamespace(config=AutoConfig.for_model("qwen3_next"))
+    model = SimpleNamespace(config=AutoConfig.for_model("qwen3_next"), base_model=None)
     assert "linear_attention layers" in obstacle(batch_of(random_rows(0)), model)
 
 

@@ -115,6 +115,7 @@ def test_a_failing_loss_leaves_the_model_as_it_was(worker):
 
 
 def test_every_listed_architecture(tmp_path, subtests):
+    from tests.kit.tiny_vision import FAMILIES
     from verl_agentic.adapter.packed.fallback import ARCHITECTURES
 
     experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -124,7 +125,7 @@ def test_every_listed_architecture(tmp_path, subtests):
         "qwen3_moe": experts,
     }
     rows = random_rows(10, count=6)
-    for name in ARCHITECTURES:
+    for name in sorted({*ARCHITECTURES} - {*FAMILIES}):  # tests/vision has those.
         with subtests.test(name):
             worker = cpu_worker(save_tiny_model(tmp_path / name, name, **settings.get(name, {})))
             assert_same_outputs(worker, rows, calculate_entropy=True)

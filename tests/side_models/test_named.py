@@ -58,13 +58,15 @@ def test_only_the_toy_example_and_an_old_run_get_the_toy_model(method, tmp_path)
 
 def test_no_bundled_plugin_has_a_default_chat_model_and_old_runs_keep_each():
     sections = {"guide": "guides", "tool": "tools", "signal": "signals", "reward": "rewards"}
+    had_defaults = []
     for plugin in (entry.plugin for entry in Registry() if entry.package == "verl-agentic"):
         fields = plugin.model_fields
         assert not any("SmolLM" in str(field.default) for field in fields.values()), plugin
-        if plugin.name in ("judge", "expert") or (METHODS / f"{plugin.name}.yaml").exists():
-            required = {name for name, field in fields.items() if field.is_required() and field.examples}
-            name_implied_models({sections.get(plugin.kind, plugin.kind): [saved := {"name": plugin.name}]})
-            assert required <= saved.keys(), plugin
+        name_implied_models({sections.get(plugin.kind, plugin.kind): [saved := {"name": plugin.name}]})
+        if len(saved) > 1:
+            had_defaults.append(plugin)
+            assert {name for name, field in fields.items() if field.is_required() and field.examples} <= saved.keys()
+    assert len(had_defaults) == 15
 
 
 def test_an_old_run_cannot_go_on_with_another_judge(tmp_path, tiny_model_path):

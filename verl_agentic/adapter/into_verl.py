@@ -198,7 +198,7 @@ def _restricted(base: Any, owner: str, *shown: str) -> Any:
 _Context = _restricted(Context, "the run", "validating", "metrics")
 _Group = _restricted(Group, "a group", "episodes", "failed")
 _Episode = _restricted(Episode, "an episode", "id", "turns", "reward", "counted", "trained", "train_from", "arrays")
-_Turn = _restricted(Turn, "a turn", "action", "observation", "reward")
+_Turn = _restricted(Turn, "a turn", "action", "observation", "reward", "signals")
 _Segment = _restricted(Segment, "a segment", "kind", "ids")
 
 

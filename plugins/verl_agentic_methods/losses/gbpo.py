@@ -40,6 +40,8 @@ class GbpoAdvantage(Advantage):
             if len(rewards) > 1:
                 advantages = relative_rewards(group.counted, scale=self.norm_by_std)
                 targets = advantages - np.median(advantages)
+            for episode in group.episodes:  # One that is not counted may still be trained.
+                episode.arrays["target_adv"] = np.zeros(episode.action_tokens)
             for episode, advantage, target in zip(group.counted, advantages, targets, strict=True):
                 episode.advantages = advantage
                 episode.arrays["target_adv"] = np.full(episode.action_tokens, target / self.temperature)
