@@ -37,7 +37,7 @@ class IdleEngine:
         return {}
 
     reference_logprobs = logprobs
-    pause_generator = sync_generator = correct_for_generator = update_critic = update_policy = nothing
+    pause_generator = sync_generator = correct_for_generator = update_critic = update_policy = shift_weights = nothing
 
 
 class _Kept(Selector):

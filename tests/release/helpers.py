@@ -57,10 +57,11 @@ class ScriptedRun:
         """Each step trains two tasks and validates on them. Steps 1 and 2 solve task 1, and sometimes task 0.
 
         Step 3 fails task 0, so that what was stored for it is needed, and leaves task 1 to the state alone.
+        A searcher has all the tasks.
         """
         for step in steps:
             tasks = [self.tasks[0], self.tasks[1 if step < 3 else 2]]
-            run = run_of(self.recipe, self._grow, tasks)
+            run = run_of(self.recipe, self._grow, self.tasks if self.recipe.searcher else tasks)
             run.states = states
             train_step(run, step)
             validate(run, tasks, step)

@@ -70,6 +70,9 @@ def run_commands():
     Path("eval.json").write_text(command("eval full.yaml --samples 2 --json --out eval.jsonl"))
     command(f"export-sft full.yaml {RUN} eval.jsonl --out sft.parquet")
     command("export-model full.yaml --out exported")
+    for name in ("phased", "team"):
+        command(f"train {name}.yaml")
+        command(f"export-model {name}.yaml --out exported_{name}")
     command("compare game.yaml method=grpo,rloo trainer.total_training_steps=1 trainer.save_freq=-1 --seeds 0 1")
 
 

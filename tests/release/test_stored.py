@@ -15,6 +15,8 @@ from tests.release.helpers import CHECKPOINT, HERE, RELEASES, RUN, ScriptedRun, 
 from verl_agentic import InputError, Plugin, Task, episode
 from verl_agentic.cli.main import main
 from verl_agentic.plugin.registry import Registry
+from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.resume import claim
 from verl_agentic.runs import episodes, marker
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
@@ -127,6 +129,24 @@ def test_its_comparison_is_finished_and_gives_the_same_numbers(project, monkeypa
                 assert now["metrics"][metric]["high"] == pytest.approx(score["high"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["phased", "team"])
+def test_its_runs_of_phases_and_of_two_models_may_go_on_and_export_the_same_weights(project, name):
+    from safetensors.torch import load_file
+
+    if not Path(f"{name}.yaml").exists():
+        pytest.skip("this release had no such runs")
+    recipe = load_recipe(f"runs/{name}")
+    with claim(recipe.folder, recipe):
+        assert recipe.checkpoint_to_resume()
+    assert main(["export-model", f"runs/{name}", "--out", "again"]) == 0
+    files = list(Path(f"exported_{name}").rglob("*.safetensors"))
+    assert len(files) == 1 + len(recipe.models)
+    for file in files:
+        now = load_file(Path("again", *file.parts[1:]))
+        assert all(now[key].equal(weight) for key, weight in load_file(file).items())
+
+
 def layout(value, path=""):
     """The paths to a state's values. Keys that are data, such as a task's id, have a digit or a slash, and become *."""
     if isinstance(value, dict):
@@ -154,6 +174,7 @@ def test_every_bundled_plugin_with_state_is_in_the_project():
     hooks = ("after_step", "after_validation")
     bundled = [entry.plugin for entry in Registry() if entry.plugin.__module__.startswith("verl_agentic_methods.")]
     writers = {each.name for each in bundled for hook in hooks if getattr(each, hook) is not getattr(Plugin, hook)}
+    writers |= {each.name for each in bundled if each.kind == "searcher"}
     never_triggered = {"harmony_guard"}  # The project's random model finds no call risky.
     assert writers - only_log - never_triggered == set(stateful(HERE / "project"))
 

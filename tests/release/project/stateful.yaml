@@ -32,3 +32,19 @@ slim:
 streak_variance: [method=streak_variance]
 tool_r1: ["agentic.strategy={name: tool_r1}", "agentic.selectors=[{name: tool_r1, group_size: 4}]"]
 trace: [method=trace]
+# Searchers.
+esopt: [method=esopt]
+harnessforge:
+  - method=harnessforge
+  - "agentic.searcher={name: harnessforge, designer: model, max_tokens: 4, repairs: 0}"
+mass:
+  - method=mass
+  - "agentic.searcher={name: mass, reflector: model, max_tokens: 4, selection_size: 2, rounds: 1}"
+meta_ttl:
+  - method=meta_ttl
+  - "agentic.searcher={name: meta_ttl, reflector: model, max_tokens: 4, selection_size: 2}"
+  - "agentic.validation.strategy={name: meta_ttl, coach: model, max_tokens: 4, attempts: 2}"
+prompt_search:
+  - method=prompt_search
+  - "agentic.searcher={name: prompt_search, reflector: model, max_tokens: 4, selection_size: 2}"
+tdad: [method=tdad, "agentic.searcher={name: tdad, reflector: model, max_tokens: 4}"]
