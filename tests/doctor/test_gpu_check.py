@@ -2,12 +2,15 @@
 
 import pytest
 
+from tests.kit.tiny_vision import save_vision_model
 from verl_agentic.adapter.gpu_check import RECIPE, CheckFailed, Skipped, findings, runs
 from verl_agentic.adapter.gpu_check.runs import RUNS, Check, Run
 from verl_agentic.cli import gpu_check
 from verl_agentic.cli.main import main
 from verl_agentic.recipe.load import load_recipe
+from verl_agentic.recipe.models import pooled_models
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.vision.images import images_in
 
 pytestmark = pytest.mark.slow
 
@@ -23,18 +26,26 @@ def model(tmp_path_factory):
     return gpu_check._save_random_model(tmp_path_factory.mktemp("check") / "a model, café")
 
 
+@pytest.fixture(scope="module")
+def vision_model(tmp_path_factory):
+    return save_vision_model(tmp_path_factory.mktemp("vision"), "qwen3_vl")
+
+
 @pytest.mark.parametrize("backend", ["fsdp", "megatron"])
 @pytest.mark.parametrize("name", RUNS)
-def test_each_run_is_a_valid_recipe_that_sets_its_trap(name, backend, model, tmp_path):
+def test_each_run_is_a_valid_recipe_that_sets_its_trap(name, backend, model, vision_model, tmp_path):
     if (name, backend) == ("adapters", "megatron"):
         pytest.skip("only FSDP2 shares a base")
-    check = Check(backend, model, tmp_path, gpus=2, vision_model=model)
+    check = Check(backend, model, tmp_path, gpus=2, vision_model=vision_model)
     recipe = load_recipe(RECIPE, check.keys(name, RUNS[name](check)))
     config, policy = recipe.config, recipe.config.actor_rollout_ref
-    assert (recipe.backend, policy.model.path) == (backend, model) and name in gpu_check.RUN_NAMES
+    assert (recipe.backend, policy.model.path) == (backend, vision_model if name == "vision" else model)
+    assert name in gpu_check.RUN_NAMES
     assert config.critic.enable == (name in ("critic", "parallel"))
     if name == "long-rows":
         assert policy.actor.ppo_max_token_len_per_gpu > runs.LONG_PROMPT > findings.DEFAULT_BUDGET
+    assert len(pooled_models(recipe)) == (name == "pool")
+    assert all(images_in(task.prompt) for task in recipe.train_tasks) == (name == "vision")
     if name == "async":
         assert config.data.train_batch_size * policy.rollout.n > 2000 and config.trainer.n_gpus_per_node == 1
 

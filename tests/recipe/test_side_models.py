@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.kit.tiny import tiny_tokenizer
+from verl_agentic.recipe.models import pooled_models
 
 PLUGINS = """
 from verl_agentic import SideModel, Strategy
@@ -47,6 +48,21 @@ def test_a_servers_name_for_its_model_is_not_looked_for(project):
 )
 def test_a_mistake_is_named(project, model, cause):
     assert cause in project.error(**judged(model))
+
+
+def test_side_models_that_differ_only_in_their_requests_share_a_pool(project):
+    pool = {"path": "model", "replicas": 2, "gpus": 2}
+    models = [pool, pool | {"extra_body": {"top_k": 5}}, pool | {"replicas": 1}, "model"]
+    keys = {"agentic": {"rewards": [{"name": "judge", "model": model} for model in models]}}
+    assert [model.replicas for model in pooled_models(project.load("backend=fsdp", **keys))] == [2, 1]
+    assert pooled_models(project.load(**keys)) == []
+
+
+def test_a_pool_that_vllm_would_refuse_is_refused_first(project):
+    project.write("large/config.json", '{"num_attention_heads": 14}')
+    keys = judged({"path": "large", "replicas": 1, "gpus": 4})
+    assert "14 attention heads, which 4 GPUs" in project.error("backend=fsdp", **keys)
+    assert "which run on vLLM" in project.error("backend=fsdp", "actor_rollout_ref.rollout.name=sglang", **keys)
 
 
 def test_a_name_that_the_hub_does_not_know_is_refused(project, monkeypatch):

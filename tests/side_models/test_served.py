@@ -153,6 +153,11 @@ def test_a_judge_that_names_no_option_has_failed(server):
         ({"path": "m", "url": "http://127.0.0.1:1", "gpus": 1}, "cannot go with url"),
         ({"path": "m", "api_key_env": "KEY"}, "needs url"),
         ({"url": "http://127.0.0.1:1"}, "path"),
+        ({"path": "m", "gpus": 4}, "Add replicas: 1"),
+        ({"path": "m", "engine_kwargs": {"max_model_len": 9}}, "Add replicas: 1"),
+        ({"path": "m", "replicas": 1, "gpus": 0.5}, "whole GPUs"),
+        ({"path": "m", "replicas": 1, "url": "http://127.0.0.1:1"}, "starts its own servers"),
+        ({"path": "m", "replicas": 1, "engine_kwargs": {"tensor-parallel-size": 2}}, "lay the servers out"),
     ],
 )
 def test_a_malformed_value_is_refused(value, cause):

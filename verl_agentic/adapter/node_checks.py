@@ -15,8 +15,10 @@ from verl_agentic.adapter.cluster import CPUS_PER_RANK, connect, nodes_with, poo
 from verl_agentic.adapter.doctor import Survey, survey_node
 from verl_agentic.errors import InputError, TrainingError
 from verl_agentic.plugin.base import instances_in
+from verl_agentic.recipe.models import pooled_models
 from verl_agentic.recipe.nested import all_leaves
 from verl_agentic.recipe.recipe import Recipe
+from verl_agentic.side_models.host import ModelConfig
 
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ def check_cluster(recipe: Recipe) -> None:
     """Refuses a cluster that cannot hold the run, before any model is loaded."""
     trainer = recipe.config.trainer
     _check_room(trainer.nnodes, trainer.n_gpus_per_node)
-    _check_room_for_all(pools(recipe.config))
+    _check_room_for_pools(pooled_models(recipe), _check_room_for_all(pools(recipe.config)))
     _check_keys(key_variables(recipe))
     if len(nodes_with("memory")) == 1:
         return
@@ -41,6 +43,13 @@ def check_cluster(recipe: Recipe) -> None:
         recipe.folder.checkpoints.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=recipe.folder.checkpoints, prefix=".probe-") as probe:
             _check_files({"trainer.default_local_dir": probe.name}, resource="GPU")
+
+
+def replica_layout(model: ModelConfig) -> tuple[int, int]:
+    """How many nodes each of a side model's replicas spans, which is as few as can be, and its GPUs on each."""
+    widest, gpus = max(int(node["Resources"]["GPU"]) for node in nodes_with("GPU")), model.gpus_per_replica
+    each = max(size for size in range(1, widest + 1) if gpus % size == 0)
+    return gpus // each, each
 
 
 def key_variables(recipe: Recipe) -> list[str]:
@@ -96,8 +105,8 @@ def _check_room(wanted: int, ranks_each: int) -> None:
         )
 
 
-def _check_room_for_all(wanted: list[tuple[int, int]]) -> None:
-    """The trained models take their ranks in this order, the widest first."""
+def _check_room_for_all(wanted: list[tuple[int, int]]) -> list[int]:
+    """The trained models take their ranks in this order, the widest first. Returns the room left on each node."""
     resources = [node["Resources"] for node in nodes_with("GPU")]
     free = [int(min(own["GPU"], own.get("CPU", 0) // CPUS_PER_RANK)) for own in resources]
     widths, room = sorted((ranks for nodes, ranks in wanted for _ in range(nodes)), reverse=True), list(free)
@@ -108,6 +117,20 @@ def _check_room_for_all(wanted: list[tuple[int, int]]) -> None:
                 f"Ray cluster's nodes have room for {room}. Lower trainer.n_gpus_per_node, or a model's own."
             )
         free[free.index(max(free))] -= ranks
+    return free
+
+
+def _check_room_for_pools(models: list[ModelConfig], left: list[int]) -> None:
+    free, layouts = list(left), {model: replica_layout(model) for model in models}
+    for model, (nodes, gpus) in sorted(layouts.items(), key=lambda item: -item[1][1]):
+        for _ in range(nodes * (model.replicas or 0)):
+            if max(free) < gpus:
+                taken = " and ".join(f"{each.replicas} x {each.gpus_per_replica} for the {each}" for each in models)
+                raise InputError(
+                    f"too few GPUs: beside the trainer's, the Ray cluster's nodes have {left} left, and the run needs "
+                    f"{taken}. Lower trainer.n_gpus_per_node, or a side model's replicas or gpus."
+                )
+            free[free.index(max(free))] -= gpus
 
 
 def _check_keys(names: list[str]) -> None:

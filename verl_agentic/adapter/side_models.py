@@ -1,16 +1,20 @@
-"""A side model in a named Ray actor, which the first caller starts and every process of the run shares."""
+"""Side models that every process of a run shares: on its pools, or in a named actor that the first caller starts."""
 
 import hashlib
+import os
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
 from verl_agentic.adapter.cluster import node_affinity, nodes_with
+from verl_agentic.adapter.cpu import PLATFORM
+from verl_agentic.adapter.pools import find_pool
 from verl_agentic.errors import InfrastructureError, InputError
-from verl_agentic.side_models.host import ModelConfig
+from verl_agentic.side_models.host import Host, ModelConfig
 
 _actors: dict[str, Any] = {}
+_pooled: dict[ModelConfig, Host | None] = {}
 
 
 class SideModelActor:
@@ -28,6 +32,33 @@ def is_connected() -> bool:
 
 
 async def call(model: ModelConfig, method: str, arguments: tuple[Any, ...]) -> Any:
+    if model.replicas:
+        if host := await _pooled_host(model):
+            return await host.call(method, arguments)
+        model = ModelConfig(path=model.path, dtype=model.dtype)
+    return await _call_actor(model, method, arguments)
+
+
+async def _pooled_host(model: ModelConfig) -> Host | None:
+    """This process's client of the model's pool. None on the cpu backend, which starts no pool."""
+    if model in _pooled:
+        return _pooled[model]
+    if (pool := find_pool(model)) is None:
+        if os.environ.get("VERL_PLATFORM") != PLATFORM["VERL_PLATFORM"]:
+            raise InputError(f"the {model} has no servers. A run starts those that its plugins' parameters name")
+        return _pooled.setdefault(model, None)
+    from verl_agentic.side_models.pooled import PooledModel
+
+    try:
+        urls = await pool.urls.remote()
+    except RayError as error:
+        raise InfrastructureError(f"the servers of the {model} failed: {error}") from error
+    if model not in _pooled:  # Other calls have waited too.
+        _pooled[model] = PooledModel(model, urls)
+    return _pooled[model]
+
+
+async def _call_actor(model: ModelConfig, method: str, arguments: tuple[Any, ...]) -> Any:
     """Ray ends an actor with the process that started it. The call is then made once more, on a new one."""
     name = _name(model)
     for _ in range(2):

@@ -17,9 +17,10 @@ from verl_agentic.errors import InputError
 from verl_agentic.plugin.base import instances_in
 from verl_agentic.recipe.compose import Draft
 from verl_agentic.recipe.recipe import Recipe, load_chat
-from verl_agentic.recipe.verl_keys import MODEL
+from verl_agentic.recipe.verl_keys import MODEL, ROLLOUT
 from verl_agentic.rollout.tool import ToolSpec
 from verl_agentic.rollout.tool_manager import NO_TOOL_TEMPLATE, ToolManager, check_shows_tools
+from verl_agentic.side_models.host import ModelConfig
 from verl_agentic.side_models.model import SideModel
 
 _TEMPLATE_CODE = re.compile(r"\{%.*?%\}|\{\{.*?\}\}", re.DOTALL)
@@ -62,6 +63,10 @@ def check_context(draft: Draft) -> None:
 
 def context_length(model: str, overrides: Mapping[str, Any]) -> int | None:
     """None if the model's config is out of reach, or doesn't say."""
+    return _setting(model, overrides, "max_position_embeddings")
+
+
+def _setting(model: str, overrides: Mapping[str, Any], name: str) -> int | None:
     try:
         file = model_file(model, "config.json")
         config = json.loads(file.read_bytes()) if file else {}
@@ -69,8 +74,7 @@ def context_length(model: str, overrides: Mapping[str, Any]) -> int | None:
         return None
     # A model with a vision tower has its language model's settings in a section.
     sections = [part for each in (overrides, config) for part in (each, each.get("text_config") or {})]
-    limits = (section.get("max_position_embeddings") for section in sections)
-    return next((limit for limit in limits if isinstance(limit, int)), None)
+    return next((section[name] for section in sections if isinstance(section.get(name), int)), None)
 
 
 def _objection(manager: ToolManager, write_call: Callable[[Call], str]) -> Exception | None:
@@ -108,11 +112,13 @@ def _roughly(template: Template, call: Call, *after: Message) -> str:
 
 
 def check_side_models(draft: Draft, recipe: Recipe) -> None:
-    """Refuses a side model that needs a GPU on the CPU backend, and a teacher with another vocabulary."""
+    """Refuses a side model that the backend cannot place, and a teacher with another vocabulary."""
     policy = draft[f"{MODEL}.tokenizer_path"] or draft[f"{MODEL}.path"]
+    for model in _pooled(recipe) if draft.backend != "cpu" else ():
+        _check_pool(draft, model)
     for plugin in recipe.all_plugins():
         for name, value in plugin:
-            if draft.backend == "cpu" and any(model.gpus for model in instances_in(value, SideModel)):
+            if draft.backend == "cpu" and any(map(needs_gpu, instances_in(value, SideModel))):
                 raise InputError(f"the `{name}` of the {plugin} asks for a GPU, which backend=cpu has none of")
         for teacher in plugin.teachers():
             if teacher.url is None and (difference := token_difference(policy, teacher.path)):
@@ -120,6 +126,37 @@ def check_side_models(draft: Draft, recipe: Recipe) -> None:
                     f"the {plugin} gives the policy's token ids to {teacher.path}, whose tokenizer differs: "
                     f"{difference}. Name a model of the policy's family"
                 )
+
+
+def needs_gpu(model: ModelConfig) -> bool:
+    """One with `replicas` doesn't: the CPU backend loads a copy of it."""
+    return bool(model.gpus) and not model.replicas
+
+
+def pooled_models(recipe: Recipe) -> list[ModelConfig]:
+    """The side models that a run of the recipe starts servers for, one for each pool."""
+    return [] if recipe.backend == "cpu" else list({pool_settings(each): each for each in _pooled(recipe)}.values())
+
+
+def pool_settings(model: ModelConfig) -> str:
+    """What a model's servers are started with. Side models that agree in it share them."""
+    settings = [model.path, model.replicas, model.gpus_per_replica, model.dtype, model.engine_kwargs]
+    return json.dumps(settings, sort_keys=True)
+
+
+def _pooled(recipe: Recipe) -> list[SideModel]:
+    values = [value for plugin in recipe.all_plugins() for _, value in plugin]
+    values += [model.frozen for model in recipe.models.values()]
+    return [model for model in instances_in(values, SideModel) if model.replicas]
+
+
+def _check_pool(draft: Draft, model: ModelConfig) -> None:
+    """vLLM would refuse these only after the trainer has loaded."""
+    if draft[key := f"{ROLLOUT}.name"] != "vllm":
+        raise draft.error(key, f"the {model} has replicas, which run on vLLM. Give it a url, or set {key}=vllm")
+    heads = _setting(model.path, {}, "num_attention_heads")
+    if heads and heads % model.gpus_per_replica:
+        raise InputError(f"the {model} has {heads} attention heads, which {model.gpus:g} GPUs cannot share equally")
 
 
 def token_difference(policy: str, other: str, both_ways: bool = False) -> str | None:

@@ -18,6 +18,7 @@ from verl_agentic.recipe.named_model import NamedModel
 from verl_agentic.recipe.nested import Nested, literal
 from verl_agentic.recipe.recipe import KEYS, Recipe
 from verl_agentic.recipe.verl_keys import ACTOR, FIRST_REPLICA, MODEL, PER_MODEL, ROLLOUT, plugin_keys
+from verl_agentic.recipe.verl_models import derive_distillation
 from verl_agentic.recipe.verl_setup import derive_episodes
 from verl_agentic.rollout.config import Phase, RolloutOptions
 from verl_agentic.training.config import Schedule, TrainingOptions
@@ -45,6 +46,7 @@ def derive_plugins(draft: Draft, keys: Nested, registry: Registry) -> None:
         derive.loss()
     elif keys["advantage"] == KEYS["advantage"].default:
         keys["advantage"] = []
+    derive_distillation(draft, keys)
     derive.selector()
     derive_episodes(draft, keys)
 

@@ -9,6 +9,7 @@ from verl_agentic.recipe.compose import Draft
 from verl_agentic.recipe.nested import ABSENT, Nested, lookup
 from verl_agentic.recipe.recipe import KEYS
 from verl_agentic.recipe.verl_keys import MULTI_TURN, ROLLOUT
+from verl_agentic.recipe.verl_models import check_functions_servers, derive_reward_model
 from verl_agentic.rollout.tool_manager import ToolManager
 
 _TOOL_FILES = f"{MULTI_TURN}.tool_config_path", f"{MULTI_TURN}.function_tool_path"
@@ -26,7 +27,7 @@ def is_verl_setup(draft: Draft) -> bool:
 
 
 def derive_episodes(draft: Draft, keys: Nested) -> None:
-    """Writes the tools, the agent, their limits and the reward function into `keys`."""
+    """Writes the tools, the agent, their limits, the reward function and the reward model into `keys`."""
     for key in reversed(_TOOL_FILES):
         if draft[key]:
             _add(keys["tools"], {"name": "verl", "path": draft[key]})
@@ -38,7 +39,8 @@ def derive_episodes(draft: Draft, keys: Nested) -> None:
             keys["agent"].setdefault("default_loop", draft[_LOOP["default_loop"]])
     _limit_turns(draft, keys)
     _limit_calls(draft, keys)
-    _add_function(draft, keys)
+    derive_reward_model(draft, keys, _add_function(draft, keys))
+    check_functions_servers(draft, keys)
     _apply_manager(draft, keys)
 
 
@@ -51,7 +53,8 @@ def derive_from_tasks(draft: Draft, keys: Nested, tasks: Sequence[Task], is_scor
     # A method may bring a verifier, which only joins the one that verl's script has left unsaid.
     is_unnamed = not is_scored or (is_verl_setup(draft) and not draft.is_set("agentic.rewards"))
     has_default = any("data_source" in task.extra for task in tasks) or (_is_verls(keys) and "path" in keys["agent"])
-    if is_unnamed and has_default and not _function_key(draft):
+    has_model = draft.is_blamed("reward.reward_model") or any(r.get("name") == "reward_model" for r in keys["rewards"])
+    if is_unnamed and has_default and not (_function_key(draft) or has_model):
         reward = _add(keys["rewards"], {"name": "verl"})
         names = {"url": "sandbox_fusion_url", "memory_limit_mb": "memory_limit_mb", "max_concurrent": "concurrency"}
         for name, parameter in names.items():
@@ -108,17 +111,19 @@ def _limit_calls(draft: Draft, keys: Nested) -> None:
         manager.setdefault("max_result_chars", longest)
 
 
-def _add_function(draft: Draft, keys: Nested) -> None:
+def _add_function(draft: Draft, keys: Nested) -> Choice | None:
     section = _function_key(draft)
     for other in _FUNCTION:
         for key in draft.changed(other) if other != section else ():
             raise draft.error(key, f"it needs {other}.path, and only one reward function may be named")
-    if section:
-        choice = {"name": "compute_score", "path": draft[f"{section}.path"]}
-        reward = _add(keys["rewards"], choice | {"function": draft[f"{section}.name"] or "compute_score"})
-        key = f"{section}.reward_kwargs"
-        if any(not draft.is_saved(each) for each in draft.changed(key)):
-            reward["kwargs"] = reward.get("kwargs", {}) | draft[key]
+    if not section:
+        return None
+    choice = {"name": "compute_score", "path": draft[f"{section}.path"]}
+    reward = _add(keys["rewards"], choice | {"function": draft[f"{section}.name"] or "compute_score"})
+    key = f"{section}.reward_kwargs"
+    if any(not draft.is_saved(each) for each in draft.changed(key)):
+        reward["kwargs"] = reward.get("kwargs", {}) | draft[key]
+    return reward
 
 
 def _apply_manager(draft: Draft, keys: Nested) -> None:

@@ -70,11 +70,13 @@ class OpenAiClient:
         if self._key == "":
             raise InputError(f"the environment variable {api_key_env}, which should hold the server's key, is not set")
 
-    def open(self) -> None:
+    def open(self, is_ours: bool = False) -> None:
+        """`is_ours` says that the run has started the server."""
         import openai
 
         # A proxy that is set up for the internet must not get a cluster's requests.
-        http = openai.DefaultAsyncHttpxClient(trust_env=not _is_nearby(self.url), verify=ssl.create_default_context())
+        is_direct = is_ours or _is_nearby(self.url)
+        http = openai.DefaultAsyncHttpxClient(trust_env=not is_direct, verify=ssl.create_default_context())
         self._sdk = openai.AsyncOpenAI(base_url=self.url, api_key="unused", http_client=http)
         self._slots = asyncio.Semaphore(CONNECTIONS)
         # The SDK makes headers of OPENAI_ORG_ID and its like, which are meant for OpenAI alone.
@@ -136,7 +138,9 @@ class OpenAiClient:
     async def _request(self, route: str, body: Mapping[str, Any] | None, retries: int) -> Any:
         import openai
 
-        url = f"{self.url}/{route}"
+        # vLLM has some routes, such as /classify, beside /v1.
+        url = self.url.removesuffix("/v1") + route if route.startswith("/") else f"{self.url}/{route}"
+        route = url if route.startswith("/") else route
         options = openai.RequestOptions(headers=self._headers, max_retries=retries)
         try:
             async with self._slots:

@@ -1,21 +1,24 @@
-"""Embedders and NLI classifiers, and how any side model's weights are loaded."""
+"""Embedders, NLI classifiers and reward models, and how any side model's weights are loaded."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import cached_file
 
-from verl_agentic.episode import Array
+from verl_agentic.episode import Array, Message
 from verl_agentic.errors import InputError
-from verl_agentic.side_models.host import ModelConfig
+from verl_agentic.side_models.host import ModelConfig, PromptTooLongError
 
 BATCH_SIZE = 32
 
 
 def load_weights(auto_class: Any, model: ModelConfig) -> Any:
-    device, dtype = _placement(model)
+    device, dtype = placement(model)
+    if model.replicas and device == "cuda":  # It may not fit on one.
+        return auto_class.from_pretrained(model.path, dtype=dtype, trust_remote_code=False, device_map="auto").eval()
     return auto_class.from_pretrained(model.path, dtype=dtype, trust_remote_code=False).to(device).eval()
 
 
@@ -28,7 +31,7 @@ class Embedder:
             from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
         except ModuleNotFoundError:
             raise InputError('it needs sentence-transformers: pip install "verl-agentic[embeddings]"') from None
-        device, dtype = _placement(model)
+        device, dtype = placement(model)
         if cached_file(model.path, "modules.json", _raise_exceptions_for_missing_entries=False):
             self._network = SentenceTransformer(model.path, device=device, model_kwargs={"dtype": dtype})
         else:
@@ -84,8 +87,34 @@ class Classifier:
         return chances
 
 
-def _placement(model: ModelConfig) -> tuple[str, torch.dtype]:
-    if model.gpus and not torch.cuda.is_available():
+class RewardModel:
+    """A sequence classifier whose last logit scores a conversation."""
+
+    def __init__(self, model: ModelConfig) -> None:
+        names = AutoConfig.from_pretrained(model.path).architectures or ()
+        if names and not names[0].endswith("ForSequenceClassification"):  # It would be given a random head.
+            raise InputError(f"it is a {names[0]}, and only a sequence classifier gives a score")
+        self._tokenizer = AutoTokenizer.from_pretrained(model.path)
+        if not self._tokenizer.chat_template:
+            raise InputError("it has no chat template, so it cannot read a conversation")
+        self._network = load_weights(AutoModelForSequenceClassification, model)
+        config = self._network.config.get_text_config()
+        self._context = getattr(config, "max_position_embeddings", None) or sys.maxsize
+        config.pad_token_id = None  # transformers would skip a last token that is also the padding. vLLM reads it.
+
+    @torch.inference_mode()
+    def score(self, messages: list[Message]) -> float:
+        text = self._tokenizer.apply_chat_template(messages, tokenize=False)
+        ids = self._tokenizer(text, add_special_tokens=False, return_tensors="pt").input_ids
+        if ids.shape[1] > self._context:
+            raise PromptTooLongError(f"a conversation of {ids.shape[1]} tokens outgrows its context of {self._context}")
+        return float(self._network(input_ids=ids.to(self._network.device)).logits[0, -1])
+
+
+def placement(model: ModelConfig) -> tuple[str, torch.dtype]:
+    """A model with `replicas` is loaded only where no run serves it, and then takes what the machine has."""
+    on_gpu = torch.cuda.is_available() if model.replicas else bool(model.gpus)
+    if on_gpu and not torch.cuda.is_available():
         raise InputError("it asks for a GPU, and torch finds none. Set gpus: 0")
-    device, default_dtype = ("cuda", "bfloat16") if model.gpus else ("cpu", "float32")
+    device, default_dtype = ("cuda", "bfloat16") if on_gpu else ("cpu", "float32")
     return device, getattr(torch, default_dtype if model.dtype == "auto" else model.dtype)

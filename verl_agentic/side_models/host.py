@@ -1,11 +1,12 @@
-"""A side model's config, and the base class of the hosts that answer its calls: loaded here, or on a server."""
+"""A side model's config, and the base class of the hosts that answer its calls: loaded here, or on servers."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from verl_agentic.episode import Message
 from verl_agentic.errors import InfrastructureError, InputError
@@ -14,6 +15,7 @@ from verl_agentic.side_models.client import base_url
 ENTAILMENT_QUESTION = (
     "Premise: {premise}\nHypothesis: {hypothesis}\n\nDoes the hypothesis follow from the premise? Answer Yes or No."
 )
+_LAYOUT = re.compile(r"(tensor|pipeline|data)_parallel_size|nnodes")
 
 
 class PromptTooLongError(InfrastructureError):
@@ -35,8 +37,12 @@ class ModelConfig(BaseModel):
     """How many tokens a served model that reasons may write, beyond those of its reply."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Further fields for a server's chat requests, such as `chat_template_kwargs` or `reasoning_effort`."""
-    gpus: float = Field(0, ge=0, le=1)
-    """The share of a GPU that it reserves. At 0 it runs on the CPU."""
+    replicas: PositiveInt | None = None
+    """How many vLLM servers the run starts for it. `backend=cpu` and `eval` load one copy instead."""
+    gpus: float = Field(0, ge=0)
+    """The share of a GPU that it reserves; at 0 it runs on the CPU. With `replicas`, the GPUs of each, by default 1."""
+    engine_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Further arguments for those servers, such as `max_model_len`."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is float32 on the CPU and bfloat16 on a GPU."""
 
@@ -49,13 +55,32 @@ class ModelConfig(BaseModel):
     def _check_place(self) -> Self:
         if self.url is None and "://" in self.path:
             raise ValueError(f"a server is written {{path: ITS_MODEL, url: {self.path}}}")
-        if self.url is None and (self.api_key_env or self.extra_body):
+        if self.url is None and (self.api_key_env or (self.extra_body and not self.replicas)):
             raise ValueError(f"{'api_key_env' if self.api_key_env else 'extra_body'} is for a server, so it needs url")
         if self.url is not None:
             base_url(self.url)
             if self.gpus or self.dtype != "auto":
                 raise ValueError("gpus and dtype are the server's own settings, so they cannot go with url")
         return self
+
+    @model_validator(mode="after")
+    def _check_pool(self) -> Self:
+        if not self.replicas and (self.gpus > 1 or self.engine_kwargs):
+            wanted = "engine_kwargs" if self.engine_kwargs else "more than one GPU"
+            raise ValueError(f"only a model that the run serves can have {wanted}. Add replicas: 1")
+        if self.replicas and self.url is not None:
+            raise ValueError("with replicas the run starts its own servers, so it cannot go with url")
+        if self.replicas and self.gpus % 1:
+            raise ValueError(f"each replica takes whole GPUs, and gpus is {self.gpus:g}")
+        if layout := [name for name in self.engine_kwargs if _LAYOUT.fullmatch(name.replace("-", "_"))]:
+            raise ValueError(f"engine_kwargs cannot have {layout[0]}, as gpus and replicas lay the servers out")
+        if "logprobs_mode" in self.engine_kwargs:
+            raise ValueError("engine_kwargs cannot have logprobs_mode, which `choose` and `sample` rely on")
+        return self
+
+    @property
+    def gpus_per_replica(self) -> int:
+        return int(self.gpus) or 1
 
     def __hash__(self) -> int:
         return hash((self.path, self.url))  # pydantic's own would hash `extra_body`, which is a dict.
@@ -77,7 +102,7 @@ class Host(ABC):
         """Runs a method by name. Any failure becomes an InputError or an InfrastructureError that names the model."""
         try:
             result = await getattr(self, method)(*arguments)
-            if method not in ("chat", "sample", "act") and np.isnan(np.asarray(result, dtype=float)).any():
+            if method not in ("chat", "sample", "act", "address") and np.isnan(np.asarray(result, dtype=float)).any():
                 raise InfrastructureError(f"`{method}` gave NaN")
         except InputError as error:
             raise InputError(f"the {self.model}: {error}") from None
@@ -90,6 +115,9 @@ class Host(ABC):
 
     @abstractmethod
     async def choose(self, messages: list[Message], options: list[str]) -> list[float]: ...
+
+    async def address(self) -> str:
+        raise InputError("it is loaded here, so it has no address. Give it a url, or train on GPUs with replicas")
 
     async def entails(self, pairs: list[tuple[str, str]]) -> list[float]:
         """Asks a chat model a yes-or-no question about each pair."""

@@ -90,10 +90,19 @@ class SideModel(ModelConfig):
         """For each (premise, hypothesis), the probability of entailment, by an NLI classifier or a chat model."""
         return await self._call("entails", _encodable(pairs)) if pairs else []
 
+    async def score(self, messages: Sequence[Message]) -> float:
+        """A reward model's score of a whole conversation: the last logit of a sequence classifier."""
+        return await self._call("score", _encodable(messages))
+
     async def _call(self, method: str, *arguments: Any) -> Any:
         dispatcher = _dispatcher()
         call = dispatcher.call(self, method, arguments)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, dispatcher.loop))
+
+
+async def server_address(model: SideModel) -> str:
+    """The HOST:PORT of one of its servers, for code that writes its own requests."""
+    return await model._call("address")
 
 
 def _ints(ids: Sequence[int]) -> list[int]:
@@ -106,7 +115,7 @@ def _encodable(texts: Sequence[Any]) -> list[Any]:
 
 
 class _Dispatcher:
-    """Routes a call to where its model is: a server, the run's shared actor, or this process.
+    """Routes a call to where its model is: a server, the run's pool or shared actor, or this process.
 
     Connections and batches belong to one event loop, and callers come from many. So every call runs on this one's loop.
     """

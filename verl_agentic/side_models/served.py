@@ -6,13 +6,16 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
 from verl_agentic.episode import Message
 from verl_agentic.errors import InfrastructureError, InputError
 from verl_agentic.side_models.client import OpenAiClient, RefusalError
 from verl_agentic.side_models.host import Host, ModelConfig, PromptTooLongError
 from verl_agentic.side_models.replies import Action, read_calls, read_choice, read_message
+from verl_agentic.vision.images import for_chat_api
 
 TOP_LOGPROBS = 20
 """The most that OpenAI's API, and by default vLLM, will give."""
@@ -46,7 +49,7 @@ class ServedModel(Host):
     def __init__(self, model: ModelConfig) -> None:
         super().__init__(model)
         self._client = OpenAiClient(str(model.url), model.path, model.api_key_env)
-        self._client.open()
+        self._client.open(is_ours=bool(model.replicas))
         self._reasons: bool | None = None
         """Whether the model reasons before it replies. None until a reply has shown it."""
         self._takes_tools: bool | None = None
@@ -128,6 +131,21 @@ class ServedModel(Host):
     async def embed(self, texts: list[str]) -> list[list[float]]:
         batches = (texts[start : start + EMBEDDING_BATCH] for start in range(0, len(texts), EMBEDDING_BATCH))
         return [row for rows in await asyncio.gather(*map(self._embed_batch, batches)) for row in rows]
+
+    async def score(self, messages: list[Message]) -> float:
+        request = {"messages": for_chat_api(messages), "use_activation": False}
+        try:
+            response = await self._client.post("/classify", request)
+        except RefusalError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise InputError(f"only a sequence classifier on vLLM gives a score, and {error}") from None
+            raise PromptTooLongError(str(error)) if error.too_long else error from None
+        return response["data"][-1]["probs"][-1]
+
+    async def address(self) -> str:
+        if (parts := urlsplit(self._client.url)).scheme != "http" or parts.path != "/v1":
+            raise InputError("it has no plain address, as its url is not of the form http://HOST:PORT/v1")
+        return parts.netloc
 
     async def _reply(self, request: dict[str, Any], max_tokens: int | None) -> _Reply:
         """A model that reasons gets `reasoning_tokens` more, as it would spend the caller's limit on reasoning."""

@@ -6,18 +6,20 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
 
-from verl_agentic import Episode, InputError, Score, Setup, Task, Tree, Verifier, import_file
+from verl_agentic import Episode, InputError, Score, Setup, SideModel, Task, Tree, Verifier, import_file, run_sync
 from verl_agentic.adapter.from_verl._loading import extend_path
 from verl_agentic.adapter.from_verl.agent import VerlAgent
 from verl_agentic.adapter.from_verl.reports import Reports, reports_of
 from verl_agentic.rollout.faults import describe
+from verl_agentic.side_models.model import server_address
 
 _ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+_MODEL_ARGUMENTS = ("reward_router_address", "reward_model_tokenizer")
 _CODE_SOURCES = ("codecontests", "apps", "codeforces", "taco")
 _PROBE = "<answer>1</answer>"
 _NAME_ONE = "Write agentic.rewards=[exact_match], or reward.custom_reward_function.path=FILE"
@@ -113,20 +115,28 @@ class ComputeScore(VerlReward):
     """Further arguments for the function."""
     needs_answer: bool = True
     """Whether a task without an answer stops the run. If not, its `ground_truth` is None."""
+    reward_model: SideModel | None = None
+    """A model with `replicas` or a `url`. The function gets `reward_router_address` and `reward_model_tokenizer`."""
 
     @model_validator(mode="after")
     def _can_be_called(self) -> Self:
+        if self.reward_model and not (self.reward_model.replicas or self.reward_model.url):
+            raise ValueError("the function sends its own requests, so its reward_model needs replicas or a url")
+        names = _ARGUMENTS + (_MODEL_ARGUMENTS if self.reward_model else ())
         try:
-            inspect.signature(self._function).bind(**dict.fromkeys(_ARGUMENTS), **self.kwargs)
+            inspect.signature(self._function).bind(**dict.fromkeys(names), **self.kwargs)
         except TypeError as error:
-            given = ", ".join([*_ARGUMENTS, *self.kwargs])
+            given = ", ".join([*names, *self.kwargs])
             raise ValueError(f"{self.function} in {self.path} cannot be called with {given}: {error}") from None
         return self
 
     def _function_for(self, task: Task) -> Callable[..., Any]:
         if task.answer is None and self.needs_answer:
             raise InputError("it has no answer. If the function needs none, set `needs_answer: false`.")
-        return partial(self._function, **self.kwargs)
+        if not self.reward_model:
+            return partial(self._function, **self.kwargs)
+        values = run_sync(server_address(self.reward_model)), _tokenizer(self.reward_model.path)
+        return partial(self._function, **self.kwargs, **dict(zip(_MODEL_ARGUMENTS, values, strict=True)))
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
@@ -195,6 +205,17 @@ class DefaultScore(VerlReward):
             raise InputError(f"verl has no reward for the data_source '{data_source}'. {_NAME_ONE}") from None
         except ModuleNotFoundError as error:
             raise InputError(f"verl's reward for '{data_source}' needs a package: pip install {error.name}") from None
+
+
+@cache
+def _tokenizer(path: str) -> Any:
+    """None if there is none by this name, which may be only a server's for its model."""
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(path)
+    except OSError:
+        return None
 
 
 def _source(task: Task) -> str:

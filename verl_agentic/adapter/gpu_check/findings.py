@@ -14,6 +14,8 @@ TOLERANCE = 0.03
 """Of a mean difference in probability. It allows for bfloat16."""
 DEFAULT_BUDGET = 16384
 """verl's `ppo_max_token_len_per_gpu`."""
+SEPARATE_STEPS = 6
+"""Enough for the trees that were begun before the first update to be used up."""
 
 
 def require(holds: object, otherwise: str) -> None:
@@ -70,6 +72,20 @@ def side_model(folder: RunFolder) -> str:
     return _agreement([episode for group in groups_of(folder, 1) for episode in group.episodes], "side_scored")
 
 
+def judge(folder: RunFolder) -> str:
+    groups = [group for step in (1, 2) for group in groups_of(folder, step)]
+    require(not any(group.failed for group in groups), "an episode was left out, as if it had no grade")
+    grades = [episode.reward_parts["judge"] for group in groups for episode in group.episodes]
+    require(len({grade for grade in grades if grade}) > 1, "the grades don't depend on the episodes")
+    return f"{len(grades)} episodes got grades from {min(grades):.2g} to {max(grades):.2g}"
+
+
+def images(folder: RunFolder) -> str:
+    shown = [prompt.images if (prompt := each.turns[0].prompt) else () for each in episodes_of(folder)]
+    require(shown and all(shown), "a prompt has no image")
+    return f"{len(shown)} episodes were shown {len({image for own in shown for image in own})} different images"
+
+
 def _agreement(episodes: list[Episode], label: str) -> str:
     scored = [episode for episode in episodes if label in episode.labels and not episode.parent]
     require(scored, "no episode was scored")
@@ -101,8 +117,8 @@ def critic(folder: RunFolder) -> str:
 
 def _gradient_norms(folder: RunFolder, model: str) -> str:
     norms = [line.get(f"{model}/grad_norm") or 0 for line in folder.read_metrics() if line["step"]]
-    require(len(norms) == 2 and all(0 < norm < np.inf for norm in norms), f"the gradient norms are {norms}")
-    return f"gradient norms {norms[0]:.2g} and {norms[1]:.2g}"
+    require(len(norms) >= 2 and all(0 < norm < np.inf for norm in norms), f"the gradient norms are {norms}")
+    return f"gradient norms {norms[0]:.2g} and {norms[-1]:.2g}"
 
 
 def weight_sync(folder: RunFolder) -> str:
@@ -133,6 +149,13 @@ def overlap(folder: RunFolder) -> str:
     older = sum(episode.turns[0].action[0].weight_version == 0 for episode in episodes if episode.turns)
     require(older, "no episode of step 2 began before the first update")
     return f"{older:,} of step 2's {len(episodes):,} episodes began before the first update"
+
+
+def newer_weights(folder: RunFolder) -> str:
+    turns = [turn for group in groups_of(folder, SEPARATE_STEPS) for each in group.episodes for turn in each.turns]
+    versions = {segment.weight_version for turn in turns for segment in turn.action if segment.kind == "action"}
+    require(max(versions) > 0, "the generator still had the first weights in the last step")
+    return f"step {SEPARATE_STEPS} was sampled by the weights of {sorted(versions)}"
 
 
 def slurm_variables(folder: RunFolder) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from verl_agentic.adapter.gpu_check import RECIPE, CheckFailed, Skipped, findings
 from verl_agentic.adapter.gpu_check.findings import require
 from verl_agentic.runs.folder import RunFolder
+from verl_agentic.vision.images import as_image
 
 Finding = Callable[[RunFolder], str]
 Outcome = tuple[str, str, str]
@@ -20,6 +21,8 @@ LONG_PROMPT = findings.DEFAULT_BUDGET + 600
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 _FLAT, _SAVE = "agentic.strategy=flat", "trainer.save_freq=2"
 _TEAM = _FLAT, _SAVE, "agentic.agent={name: magrpo, num_turns: 1}"
+_JUDGED = "{transcript} Is this written in English?"
+_COLOURS = ("red", "green", "blue", "yellow")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Run:
     findings: Sequence[Finding]
     model: str | None = None
     """In place of the check's own."""
+    steps: int = 2
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,23 @@ class Check:
         keys = [_FLAT, "trainer.v1.trainer_mode=colocate_async", f"{_ROLLOUT}.n=8", *tasks]
         return Run(keys, [findings.steps, findings.overlap])
 
+    def separate(self) -> Run:
+        """The generator has a GPU of its own, and gets its weights from the trainer's."""
+        if self.gpus < 2 and self.backend != "cpu":
+            raise Skipped("a generator apart from the trainer needs two GPUs")
+        keys = [_FLAT, "trainer.v1.trainer_mode=separate_async", f"{_ROLLOUT}.nnodes=1"]
+        keys += [f"{_ROLLOUT}.n_gpus_per_node=1", f"trainer.total_training_steps={findings.SEPARATE_STEPS}"]
+        return Run(keys, [findings.steps, findings.overlap, findings.newer_weights], steps=findings.SEPARATE_STEPS)
+
+    def pool(self) -> Run:
+        """One pool is both a judge and a teacher. It is split over two GPUs where there are three."""
+        if self.gpus < 2 and self.backend != "cpu":
+            raise Skipped("a side model's pool beside the trainer needs two GPUs")
+        model = f"{{path: {_quoted(self.model)}, replicas: 1, gpus: {2 if self.gpus > 2 else 1}}}"
+        judge = f"{{name: judge, model: {model}, soft: true, prompt: {_quoted(_JUDGED)}}}"
+        keys = [f"agentic.strategy.side_model={model}", f"agentic.rewards=[checksum, {judge}]"]
+        return Run(keys, [findings.steps, findings.side_model, findings.judge])
+
     def parallel(self) -> Run:
         """The policy is split over two GPUs, beside a reference and a critic."""
         if self.gpus < 2:
@@ -88,7 +109,9 @@ class Check:
         if not self.vision_model:
             raise Skipped("name a model with a vision tower in --vision-model")
         export = replace(self, model=self.vision_model).export
-        return Run([_FLAT, _SAVE], [findings.steps, findings.weight_sync, export], self.vision_model)
+        rows = [{"question": "Name the colour.", "images": [_picture(colour)]} for colour in _COLOURS]
+        keys = [_FLAT, _SAVE, "data.max_prompt_length=1536", *self._rows("vision", rows)]
+        return Run(keys, [findings.steps, findings.images, findings.weight_sync, export], self.vision_model)
 
     def export(self, folder: RunFolder) -> str:
         import transformers
@@ -128,7 +151,7 @@ class Check:
             run = RUNS[name](self)
             self._python(folder, "train", "verl_agentic", "train", RECIPE, *self.keys(name, run))
             made.extend(run.findings)
-            return "trained two steps"
+            return f"trained {run.steps} steps"
 
         self.folder.mkdir(parents=True, exist_ok=True)
         yield _outcome(f"{self.backend} {name}", train)
@@ -137,9 +160,11 @@ class Check:
 
     def _tasks(self, name: str, questions: Iterable[str]) -> list[str]:
         """The keys that make these questions one batch."""
-        lines = [json.dumps({"question": question}) for question in questions]
-        (file := self.folder / f"{name}.jsonl").write_text("\n".join(lines))
-        return [f"data.train_files={_quoted(file)}", f"data.train_batch_size={len(lines)}"]
+        return self._rows(name, [{"question": question} for question in questions])
+
+    def _rows(self, name: str, rows: Sequence[object]) -> list[str]:
+        (file := self.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return [f"data.train_files={_quoted(file)}", f"data.train_batch_size={len(rows)}"]
 
     def _python(self, folder: RunFolder, stage: str, module: str, *arguments: str) -> str:
         """Runs a module with a time limit, and returns the last line of its standard output."""
@@ -167,6 +192,8 @@ RUNS: dict[str, Callable[[Check], Run]] = {
     "critic": Check.critic,
     "long-rows": Check.long_rows,
     "async": Check.asynchronous,
+    "separate-async": Check.separate,
+    "pool": Check.pool,
     "parallel": Check.parallel,
     "models": Check.models,
     "adapters": Check.adapters,
@@ -187,6 +214,15 @@ def _outcome(label: str, check: Callable[[], str]) -> Outcome:
         return "skipped", label, str(reason)
     except Exception as error:
         return "FAILED", label, str(error) if isinstance(error, CheckFailed) else f"{type(error).__name__}: {error}"
+
+
+def _picture(colour: str) -> str:
+    """A disc on white. Its sides differ, so that a mix-up of rows and columns shows."""
+    from PIL import Image, ImageDraw
+
+    image = Image.new("RGB", (168, 112), "white")
+    ImageDraw.Draw(image).ellipse((16, 16, 96, 96), colour)
+    return as_image(image)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

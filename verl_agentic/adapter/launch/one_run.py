@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,6 +14,7 @@ from verl_agentic.adapter.cluster import address_to_join, node_affinity, nodes_w
 from verl_agentic.adapter.cpu import server
 from verl_agentic.adapter.launch.supervisor import Report
 from verl_agentic.adapter.node_checks import check_cluster
+from verl_agentic.adapter.pools import serving
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
@@ -29,11 +31,10 @@ def train(recipe: Recipe, report: Report, start: Start | None = None) -> None:
     if (nodes := recipe.config.trainer.nnodes) > 1 and not address_to_join(recipe.backend, recipe.config):
         report("notice", f"All {nodes} Ray nodes are on this machine. To join a cluster, set RAY_ADDRESS.")
     check_cluster(recipe)
-    workers = RolloutWorkers(recipe)
-    try:
-        build_trainer(recipe, workers, report, start).train()
-    finally:
-        workers.close()
+    with serving(recipe) as wait_for_pools, closing(RolloutWorkers(recipe)) as workers:
+        trainer = build_trainer(recipe, workers, report, start)
+        wait_for_pools()
+        trainer.train()
 
 
 def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start: Start | None = None) -> Any:
