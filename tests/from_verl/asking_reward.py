@@ -9,5 +9,5 @@ async def compute_score(
     request = {"messages": [{"role": "user", "content": solution_str}], "max_tokens": 4}
     url = f"http://{reward_router_address}/v1/chat/completions"
     async with aiohttp.ClientSession() as session, session.post(url, json=request, raise_for_status=True) as response:
-        reply = (await response.json())["choices"][0]["message"]["content"]
+        reply = (await response.json(content_type=None))["choices"][0]["message"]["content"]
     return len(reward_model_tokenizer.encode(reply))

@@ -96,6 +96,10 @@ class OpenAiClient:
                 return [entry["id"] for entry in entries if isinstance(entry, dict) and "id" in entry]
         return []
 
+    async def context_length(self) -> int:
+        """That of a vLLM server's only model."""
+        return (await self._request("models", None, RETRIES))["data"][0]["max_model_len"]
+
     async def chat(self, request: Mapping[str, Any], max_tokens: int, at_least: int) -> dict[str, Any]:
         """Like `complete` on the chat API, and never without a token limit, since a server may bill for every token.
 

@@ -73,20 +73,21 @@ class PooledModel(TokenHost):
 class _Replica(ServedModel):
     """One server, which is known to be vLLM and to give log-probabilities after temperature and filters."""
 
+    _context: int | None = None
+
     async def generate(self, prompt: list[int], sampling: Sampling) -> Sample:
-        if sampling.max_tokens < 1:
+        """vLLM refuses a limit that reaches beyond its context, which may be shorter than the model's."""
+        self._context = self._context or await self._client.context_length()
+        if len(prompt) >= self._context:
+            raise PromptTooLongError(f"a prompt of {len(prompt)} tokens fills its servers' context of {self._context}")
+        if (max_tokens := min(sampling.max_tokens, self._context - len(prompt))) < 1:
             return Sample([], [], "length")
         request = {"prompt": prompt, "temperature": sampling.temperature, "seed": sampling.seed, "logprobs": 0}
         request |= {"stop": sampling.stop, "stop_token_ids": sampling.end_ids, "ignore_eos": True}
         request |= {"return_token_ids": True, "skip_special_tokens": False}
-        try:
-            choice = await self._client.complete("completions", request | {"max_tokens": sampling.max_tokens})
-        except RefusalError as error:
-            if not (error.too_long or "max_tokens" in error.body):
-                raise
-            choice = await self._client.complete("completions", request | {"max_tokens": None})  # To the context's end.
+        choice = await self._client.complete("completions", request | {"max_tokens": max_tokens})
         ids = choice["token_ids"]
-        finish = "end" if ids[-1] in sampling.end_ids else choice["finish_reason"]
+        finish: Any = "end" if ids[-1] in sampling.end_ids else choice["finish_reason"]
         return Sample(ids, choice["logprobs"]["token_logprobs"], finish)
 
     async def first_token(self, prompt: list[int], ids: list[int]) -> list[float]:

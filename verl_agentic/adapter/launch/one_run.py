@@ -18,6 +18,7 @@ from verl_agentic.adapter.pools import serving
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
+from verl_agentic.recipe.models import pooled_models
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.translate import config_for_verl, model_configs, share_gpu_memory
 from verl_agentic.rollout.runner import without_long_prompts
@@ -33,7 +34,9 @@ def train(recipe: Recipe, report: Report, start: Start | None = None) -> None:
     check_cluster(recipe)
     with serving(recipe) as wait_for_pools, closing(RolloutWorkers(recipe)) as workers:
         trainer = build_trainer(recipe, workers, report, start)
-        wait_for_pools()
+        if pooled_models(recipe):
+            report("status", "Loading the side models")
+            wait_for_pools()
         trainer.train()
 
 
