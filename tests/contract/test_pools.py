@@ -15,10 +15,11 @@ from tests.contract.settings import ON_CPU, save_model
 from tests.from_verl.asking_reward import compute_score
 from tests.kit.tiny import tiny_tokenizer
 from tests.side_models.models import save_reward_model
-from verl_agentic import InputError, SideModel, TrainingError, run_sync
+from verl_agentic import InputError, SideModel, run_sync
 from verl_agentic.adapter.gpu_check import RECIPE, findings
 from verl_agentic.adapter.gpu_check.runs import Check
 from verl_agentic.adapter.launch.supervisor import end_session
+from verl_agentic.errors import TrainingError
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.side_models.host import PromptTooLongError
 from verl_agentic.side_models.model import server_address
