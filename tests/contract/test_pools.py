@@ -124,22 +124,6 @@ def replicas(folder):
     assert_all_has_ended()
 
 
-def reward_model(folder):
-    from verl_agentic.side_models.local import LocalModel
-
-    model = pooled(save_reward_model(folder / "scorer", head_dim=32, hidden_size=128, max_position_embeddings=512))
-    start_ray(recipe := recipe_with(folder, model), gpus=2)
-    from verl_agentic.adapter.pools import serving
-
-    with serving(recipe):  # A call waits for the servers.
-        expected = run_sync(LocalModel(SideModel(path=model.path)).call("score", (TALK,)))
-        assert run_sync(model.score(TALK)) == pytest.approx(expected, abs=1e-4)
-        with pytest.raises(PromptTooLongError):
-            run_sync(model.score([{"role": "user", "content": "a" * 800}]))
-        with pytest.raises(InputError):
-            run_sync(model.chat(TALK[:1], max_tokens=4))
-
-
 def tensor_parallel(folder, gpus=3, nodes=1):
     start_ray(recipe := recipe_with(folder, model := pooled(f"{folder}/model", gpus=2)), gpus, nodes)
     from verl_agentic.adapter.pools import serving
@@ -154,12 +138,14 @@ def across_nodes(folder):
     tensor_parallel(folder, gpus=1, nodes=3)
 
 
-def failures(folder):
+def a_reward_model_after_failures(folder):
+    """It starts only if each failure has given its GPUs back."""
     start_ray(recipe := recipe_with(folder, pooled(f"{folder}/model", no_such_argument=1)), gpus=2)
     import ray
 
     from verl_agentic.adapter import pools
     from verl_agentic.adapter.launch.one_run import train
+    from verl_agentic.side_models.local import LocalModel
 
     with pytest.raises(InputError, match=r"too few GPUs.* have \[1\] left"):
         train(recipe_with(folder, pooled(f"{folder}/model", gpus=2)), print)
@@ -168,12 +154,21 @@ def failures(folder):
     with pytest.raises(InputError, match="Another job may hold them"):
         train(recipe, print)
     ray.util.remove_placement_group(other_job)
+    pools.RESERVING_SECONDS = 60
     with (
         pytest.raises(TrainingError, match="vLLM could not serve the side model") as error,
         pools.serving(recipe) as wait,
     ):
         wait()
     print(error.value)
+    model = pooled(save_reward_model(folder / "scorer", head_dim=32, hidden_size=128, max_position_embeddings=512))
+    with pools.serving(recipe_with(folder, model)):  # A call waits for the servers.
+        expected = run_sync(LocalModel(SideModel(path=model.path)).call("score", (TALK,)))
+        assert run_sync(model.score(TALK)) == pytest.approx(expected, abs=1e-4)
+        with pytest.raises(PromptTooLongError):
+            run_sync(model.score([{"role": "user", "content": "a" * 800}]))
+        with pytest.raises(InputError):
+            run_sync(model.chat(TALK[:1], max_tokens=4))
     assert_all_has_ended()
 
 
@@ -192,7 +187,9 @@ def training(folder):
     print(*(finding(RunFolder(folder / "run")) for finding in run.findings), sep="\n")
 
 
-SCENES = {each.__name__: each for each in (replicas, reward_model, tensor_parallel, across_nodes, failures, training)}
+SCENES = {
+    each.__name__: each for each in (replicas, tensor_parallel, across_nodes, a_reward_model_after_failures, training)
+}
 
 
 @pytest.mark.parametrize("scene", SCENES)

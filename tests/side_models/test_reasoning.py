@@ -83,6 +83,7 @@ def test_no_request_goes_without_a_token_limit(server, style):
     [
         "'max_tokens' or 'max_completion_tokens' is too large. This model's maximum context length is 4096 tokens",
         "Invalid max_tokens value, the valid range of max_tokens is [1, 4096]",
+        "max_tokens=8194 cannot be greater than max_model_len=max_total_tokens=4096.",
     ],
 )
 def test_a_limit_that_is_too_high_is_lowered(server, refusal):

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+import ray
 from omegaconf import OmegaConf
-from verl.single_controller.ray import RayResourcePool
+from verl.single_controller.base import Worker
+from verl.single_controller.ray import RayClassWithInitArgs, RayResourcePool
 from verl.workers.config import RolloutConfig
 from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
 
@@ -24,6 +26,12 @@ class WorkerExtension(vLLMColocateWorkerExtension):
             super().monkey_patch_model(*args, **kwargs)
 
 
+class PoolReplica(VllmReplica):
+    def get_ray_class_with_init_args(self) -> RayClassWithInitArgs:
+        """Its workers only hold the GPUs. verl's would also load a tokenizer and join a group, to receive weights."""
+        return RayClassWithInitArgs(ray.remote(Worker))
+
+
 async def start_replicas(
     model: ModelConfig, groups: Sequence[Sequence[Any]], suffix: str, is_teacher: bool
 ) -> list[VllmReplica]:
@@ -32,7 +40,7 @@ async def start_replicas(
 
     async def start(rank: int, own: Sequence[Any]) -> VllmReplica:
         gpus = model.gpus_per_replica // len(own)
-        replica = VllmReplica(rank, _config(model, is_teacher), weights, gpus, is_reward_model=True, name_suffix=suffix)
+        replica = PoolReplica(rank, _config(model, is_teacher), weights, gpus, is_reward_model=True, name_suffix=suffix)
         pool = RayResourcePool([gpus] * len(own), max_colocate_count=1)
         pool.pgs = list(own)
         await replica.init_colocated(pool)

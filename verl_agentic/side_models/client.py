@@ -18,7 +18,7 @@ RETRIES = 6
 """The SDK's pauses between them add up to about 20 seconds. It waits up to two minutes for a `Retry-After`."""
 
 _TOO_LONG = re.compile(r"(?i)context.(?:length|window|size)|model length|(?:prompt|input).{0,40}too (?:long|large)")
-_LIMIT_TOO_HIGH = re.compile(r"(?i)max_\w*tokens.{0,80}(?:too large|range|less than|at most|maximum|exceed|<=|>)")
+_LIMIT_TOO_HIGH = re.compile(r"(?i)max_\w*tokens.{0,80}(?:too large|range|than|at most|maximum|exceed|<=|>)")
 _LIMIT_RENAMED = re.compile(r"(?i)max_completion_tokens|supported.{0,40}max_tokens|max_tokens.{0,40}supported")
 _OPTIONAL_FIELDS = ("temperature", "top_p", "seed", "logprobs")
 """Those that some models refuse."""
