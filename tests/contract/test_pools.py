@@ -124,18 +124,14 @@ def replicas(folder):
     assert_all_has_ended()
 
 
-def tensor_parallel(folder, gpus=3, nodes=1):
-    start_ray(recipe := recipe_with(folder, model := pooled(f"{folder}/model", gpus=2)), gpus, nodes)
+def tensor_parallel_across_nodes(folder):
+    start_ray(recipe := recipe_with(folder, model := pooled(f"{folder}/model", gpus=2)), gpus=1, nodes=3)
     from verl_agentic.adapter.pools import serving
 
     with serving(recipe) as wait:
         wait()
         assert_answers_as_if_loaded(model)
     assert_all_has_ended()
-
-
-def across_nodes(folder):
-    tensor_parallel(folder, gpus=1, nodes=3)
 
 
 def a_reward_model_after_failures(folder):
@@ -188,7 +184,7 @@ def training(folder):
 
 
 SCENES = {
-    each.__name__: each for each in (replicas, tensor_parallel, across_nodes, a_reward_model_after_failures, training)
+    each.__name__: each for each in (replicas, tensor_parallel_across_nodes, a_reward_model_after_failures, training)
 }
 
 

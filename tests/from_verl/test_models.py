@@ -122,8 +122,9 @@ def test_the_reward_model_reads_the_text_that_verl_would_send(script, chat, tmp_
 
 
 def test_a_reward_function_is_given_its_models_address_and_tokenizer(script, chat, server, tiny_model_path):  # noqa: F811
-    line = shlex.split(refusal(script, *SCORED.split(), ASKING).rpartition("write ")[2])[0]
-    recipe = script.load(line.replace("URL", server.url).replace('"model"', tiny_model_path))
+    message = refusal(script, f"{MODEL}.enable=true", f"{MODEL}.model_path={tiny_model_path}", ASKING)
+    (line,) = shlex.split(message.partition("write ")[2])
+    recipe = script.load(line.replace("URL", server.url))
     (episode,) = here(recipe, chat, ["42"]).episodes
     assert episode.reward == len("hello") and server.requests[0]["messages"][0]["content"] == "42"
 

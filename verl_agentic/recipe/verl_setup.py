@@ -40,12 +40,12 @@ def derive_episodes(draft: Draft, keys: Nested) -> None:
     _limit_turns(draft, keys)
     _limit_calls(draft, keys)
     derive_reward_model(draft, keys, _add_function(draft, keys))
-    check_functions_servers(draft, keys)
     _apply_manager(draft, keys)
 
 
 def derive_from_tasks(draft: Draft, keys: Nested, tasks: Sequence[Task], is_scored: bool) -> None:
     """Adds what verl chooses by a task's columns: its loop by `agent_name`, and its reward by `data_source`."""
+    check_functions_servers(draft, keys)
     if keys["environments"] or draft.is_saved("agentic.rewards"):
         return
     if any(draft[key] for key in _TOOL_FILES) and any("agent_name" in task.extra for task in tasks):
