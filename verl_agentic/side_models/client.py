@@ -18,7 +18,7 @@ RETRIES = 6
 """The SDK's pauses between them add up to about 20 seconds. It waits up to two minutes for a `Retry-After`."""
 
 _TOO_LONG = re.compile(r"(?i)context.(?:length|window|size)|model length|(?:prompt|input).{0,40}too (?:long|large)")
-_LIMIT_TOO_HIGH = re.compile(r"(?i)max_\w*tokens.{0,80}(?:too large|range|less than|at most|maximum|exceed|<=|>)")
+_LIMIT_TOO_HIGH = re.compile(r"(?i)max_\w*tokens.{0,80}(?:too large|range|than|at most|maximum|exceed|<=|>)")
 _LIMIT_RENAMED = re.compile(r"(?i)max_completion_tokens|supported.{0,40}max_tokens|max_tokens.{0,40}supported")
 _OPTIONAL_FIELDS = ("temperature", "top_p", "seed", "logprobs")
 """Those that some models refuse."""
@@ -70,11 +70,13 @@ class OpenAiClient:
         if self._key == "":
             raise InputError(f"the environment variable {api_key_env}, which should hold the server's key, is not set")
 
-    def open(self) -> None:
+    def open(self, is_ours: bool = False) -> None:
+        """`is_ours` says that the run has started the server."""
         import openai
 
         # A proxy that is set up for the internet must not get a cluster's requests.
-        http = openai.DefaultAsyncHttpxClient(trust_env=not _is_nearby(self.url), verify=ssl.create_default_context())
+        is_direct = is_ours or _is_nearby(self.url)
+        http = openai.DefaultAsyncHttpxClient(trust_env=not is_direct, verify=ssl.create_default_context())
         self._sdk = openai.AsyncOpenAI(base_url=self.url, api_key="unused", http_client=http)
         self._slots = asyncio.Semaphore(CONNECTIONS)
         # The SDK makes headers of OPENAI_ORG_ID and its like, which are meant for OpenAI alone.
@@ -93,6 +95,10 @@ class OpenAiClient:
             case {"data": list(entries)}:
                 return [entry["id"] for entry in entries if isinstance(entry, dict) and "id" in entry]
         return []
+
+    async def context_length(self) -> int:
+        """That of a vLLM server's only model."""
+        return (await self._request("models", None, RETRIES))["data"][0]["max_model_len"]
 
     async def chat(self, request: Mapping[str, Any], max_tokens: int, at_least: int) -> dict[str, Any]:
         """Like `complete` on the chat API, and never without a token limit, since a server may bill for every token.
@@ -136,7 +142,9 @@ class OpenAiClient:
     async def _request(self, route: str, body: Mapping[str, Any] | None, retries: int) -> Any:
         import openai
 
-        url = f"{self.url}/{route}"
+        # vLLM has some routes, such as /classify, beside /v1.
+        url = self.url.removesuffix("/v1") + route if route.startswith("/") else f"{self.url}/{route}"
+        route = url if route.startswith("/") else route
         options = openai.RequestOptions(headers=self._headers, max_retries=retries)
         try:
             async with self._slots:

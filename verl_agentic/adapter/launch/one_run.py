@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,9 +14,11 @@ from verl_agentic.adapter.cluster import address_to_join, node_affinity, nodes_w
 from verl_agentic.adapter.cpu import server
 from verl_agentic.adapter.launch.supervisor import Report
 from verl_agentic.adapter.node_checks import check_cluster
+from verl_agentic.adapter.pools import serving
 from verl_agentic.adapter.rollout_workers import RolloutWorkers
 from verl_agentic.adapter.server_generator import prepare_servers
 from verl_agentic.errors import InputError
+from verl_agentic.recipe.models import pooled_models
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.trainer_mode import generator_pool
 from verl_agentic.recipe.translate import config_for_verl, model_configs, share_gpu_memory
@@ -30,11 +33,12 @@ def train(recipe: Recipe, report: Report, start: Start | None = None) -> None:
     if (nodes := recipe.config.trainer.nnodes) > 1 and not address_to_join(recipe.backend, recipe.config):
         report("notice", f"All {nodes} Ray nodes are on this machine. To join a cluster, set RAY_ADDRESS.")
     check_cluster(recipe)
-    workers = RolloutWorkers(recipe)
-    try:
-        build_trainer(recipe, workers, report, start).train()
-    finally:
-        workers.close()
+    with serving(recipe) as wait_for_pools, closing(RolloutWorkers(recipe)) as workers:
+        trainer = build_trainer(recipe, workers, report, start)
+        if pooled_models(recipe):
+            report("status", "Loading the side models")
+            wait_for_pools()
+        trainer.train()
 
 
 def build_trainer(recipe: Recipe, workers: RolloutWorkers, report: Report, start: Start | None = None) -> Any:
