@@ -52,6 +52,9 @@ class RandomSideModel(SideModel):
         rows = np.array([numbers(text, 4) for text in texts]).reshape(-1, 4)
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
+    async def score(self, messages):
+        return numbers(messages, 1)[0]
+
     async def entails(self, pairs):
         return numbers(pairs, len(pairs)).tolist()
 

@@ -31,6 +31,7 @@ SKIPPED_CHECKS = {
     "reward-deep_dxsearch": ({"cheating"}, "Its answer is a list of up to five, so it hedges by design."),
     "reward-reported": ({"cheating"}, "Its scores are those of the user's agent."),
     "reward-verl": ({"cheating"}, "Its scores are verl's, for the data sources that verl knows."),
+    "reward-reward_model": ({"cheating"}, "Its scores are those of the user's model."),
     "loss-verl.clip_cov": ({"order", "state", "micro_batches", "padding", "idle_rows"}, "verl draws tokens at random."),
     "loss-verl.kl_cov": ({"micro_batches", "idle_rows"}, "verl ranks the tokens of each micro-batch."),
 }
@@ -89,7 +90,7 @@ def parameters_for(key, folder, request):
         case "loss-verl.dro":
             return {"dro_beta": 0.1}
         case "reward-compute_score":
-            return {"path": USER_CODE}
+            return {"path": USER_CODE, "reward_model": None}
         case "tool-encyclopedia":
             return {"corpus": written(folder / "corpus.jsonl", '{"title": "2", "abstract": "Even.", "text": "Prime."}')}
         case "tool-medical_records":

@@ -57,7 +57,8 @@ class ZmqEngine(CheckpointEngine):
             self._sockets.pop().close()
 
     def _open(self, kind: int, ipv6: bool) -> zmq.Socket:
-        self._sockets.append(socket := zmq.Context.instance().socket(kind))
+        socket: zmq.Socket = zmq.Context.instance().socket(kind)
+        self._sockets.append(socket)
         socket.hwm, socket.ipv6 = 2, ipv6  # A slow generator holds up the sender, rather than fill memory.
         return socket
 

@@ -9,7 +9,7 @@ from verl_agentic.cli import argument, option
 from verl_agentic.errors import InputError
 
 MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
-RUN_NAMES = "basic, critic, long-rows, async, parallel, models, adapters or vision"
+RUN_NAMES = "basic, critic, long-rows, async, separate-async, pool, parallel, models, adapters or vision"
 
 
 def gpu_check(

@@ -5,7 +5,7 @@ import math
 from verl_agentic.errors import nearest
 from verl_agentic.plugin.base import Need
 from verl_agentic.recipe.compose import Draft
-from verl_agentic.recipe.models import context_length, token_difference
+from verl_agentic.recipe.models import context_length, needs_gpu, token_difference
 from verl_agentic.recipe.named_model import NamedModel, model_of_role
 from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.recipe.trainer_mode import SERVER_LAYOUT
@@ -20,7 +20,7 @@ def check_models(draft: Draft, recipe: Recipe) -> None:
     if not draft.is_blamed("agentic.plugins", "agentic.agent", "agentic.strategy", "agentic.environments"):
         _check_roles(draft, recipe)
     for name, model in recipe.models.items():
-        if model.frozen and model.frozen.gpus and draft.backend == "cpu":
+        if model.frozen and needs_gpu(model.frozen) and draft.backend == "cpu":
             raise draft.error(f"{_KEY}.{name}.frozen", "it asks for a GPU, which backend=cpu has none of")
         if model.frozen:
             continue

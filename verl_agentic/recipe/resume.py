@@ -49,6 +49,8 @@ MAY_CHANGE = (
     "agentic.prices",
     "agentic.*.url",
     "agentic.*.api_key_env",
+    "agentic.*.replicas",
+    "agentic.*.gpus",
     "agentic.*.model.device",
     "*.train_files",
     "*.val_files",

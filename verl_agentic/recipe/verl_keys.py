@@ -194,6 +194,11 @@ DERIVED: Table = {
         Keys("reward.reward_manager.name reward_model.reward_manager", choices=["naive", "dapo"]),
         ADDED_KEYS,
     ],
+    "the verifier `reward_model`, or the reward function's [side model](side-models.md)": [
+        Keys("reward.reward_model reward_model.model.path reward_model.rollout"),
+        Keys("reward_model.enable reward_model.enable_resource_pool reward_model.n_gpus_per_node reward_model.nnodes"),
+    ],
+    "the signal and the loss `verl.distillation`": [Keys("distillation")],
     "where verl's default reward runs code": [Keys("reward.sandbox_fusion sandbox_fusion")],
 }
 
@@ -257,7 +262,6 @@ REFUSED: Refusals = {
         "reward reward_model data.reward_fn_key"
     ),
     "the objective is set by agentic.loss": Keys("actor.policy_loss"),
-    "verl's distillation is not supported. A teacher is one of agentic.signals": Keys("distillation"),
     "our step runs on verl's V1 trainer, and agentic.selectors choose and refill its tasks": Keys(
         "trainer.use_v1 trainer.v1 rollout.mode"
     ),
