@@ -48,6 +48,34 @@ class StopReason(StrEnum):
         return self in (StopReason.TURN_LIMIT, StopReason.LENGTH)
 
 
+@dataclass(frozen=True, slots=True)
+class Routing:
+    """The experts that a mixture of experts chose for a run of a row's tokens.
+
+    They are bytes, as an array would keep its whole tree in Ray's object store.
+    """
+
+    token: np.dtype[Any]
+    """One token's part: an integer for each layer and each of its chosen experts."""
+    start: int
+    """The row position of the first token."""
+    context: bytes
+    """For the tokens that no earlier request of the row routed, such as a prompt's or an observation's."""
+    predictors: bytes
+    """For the token before each sampled one."""
+
+    @property
+    def end(self) -> int:
+        return self.start + (len(self.context) + len(self.predictors)) // self.token.itemsize
+
+    def head(self, sampled: int) -> Routing:
+        return replace(self, predictors=self.predictors[: sampled * self.token.itemsize])
+
+    def experts(self) -> NDArray[Any]:
+        """By token, layer and choice."""
+        return np.frombuffer(self.context + self.predictors, self.token)
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     """A run of tokens from one source. Episodes that share tokens hold the same segment object."""
@@ -62,9 +90,11 @@ class Segment:
     weight_version: int = 0
     """How many training steps lie behind the weights that sampled it."""
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """Arrays whose first axis is its tokens, such as the routes of a mixture of experts. The core only keeps them."""
+    """Arrays whose first axis is its tokens. The core only keeps them."""
     images: Sequence[str] = ()
     """The images that its tokens stand for, in order, as `data:` URLs."""
+    routing: Routing | None = field(default=None, repr=False)
+    """With router replay, the experts behind its sampled tokens. No file keeps them."""
 
     def head(self, tokens: int) -> Segment:
         """Its first tokens, with their numbers."""
@@ -72,7 +102,8 @@ class Segment:
             return self
         ids, logprobs, entropies = self.ids[:tokens], self.logprobs[:tokens], self.entropies[:tokens]
         extras = {name: array[:tokens] for name, array in self.extras.items()}
-        return replace(self, ids=ids, logprobs=logprobs, entropies=entropies, extras=extras)
+        routing = self.routing and self.routing.head(tokens)
+        return replace(self, ids=ids, logprobs=logprobs, entropies=entropies, extras=extras, routing=routing)
 
 
 @dataclass(frozen=True)
@@ -178,7 +209,7 @@ class Parent:
     """How many response tokens the two share, observations included."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Episode:
     """One attempt at a task, whole: a fork lists the turns that it inherited too."""
 
@@ -246,13 +277,13 @@ class Episode:
     @property
     def tool_calls(self) -> int:
         """How many calls the model wrote, invalid ones included."""
-        return sum(len(turn.calls) for turn in self.turns)
+        return sum([len(turn.calls) for turn in self.turns])
 
     @property
     def total_reward(self) -> float:
         """The outcome reward with the turns' and tokens' rewards, such as verl's KL penalty."""
-        token_rewards = float(np.sum(self.arrays.get("token_rewards", 0.0)))
-        return self.reward + sum(turn.reward for turn in self.turns) + token_rewards
+        token_rewards = float(np.sum(self.arrays["token_rewards"])) if "token_rewards" in self.arrays else 0.0
+        return self.reward + sum([turn.reward for turn in self.turns]) + token_rewards
 
     @property
     def positions(self) -> NDArray[np.int64]:

@@ -22,6 +22,7 @@ from verl_agentic.recipe.recipe import Recipe, load_chat
 from verl_agentic.redaction import add_secrets, known_secrets
 from verl_agentic.rollout.barrier import Barrier, BarrierHost, LocalBarrier
 from verl_agentic.rollout.generator import Generator
+from verl_agentic.rollout.layout import keep_layouts
 from verl_agentic.rollout.runner import RolloutRunner
 from verl_agentic.rollout.scope import Scope, together
 
@@ -165,8 +166,9 @@ def _collect_garbage_less_often() -> None:
 
 
 def _groups(calls: list[Any]) -> list[Group]:
+    """Their rows are laid out at once, while the generator still has other trees to grow."""
     try:
-        return list(itertools.chain.from_iterable(ray.get(calls)))
+        groups = list(itertools.chain.from_iterable(ray.get(calls)))
     except ray.exceptions.RayTaskError:
         raise
     except ray.exceptions.RayActorError as error:
@@ -174,6 +176,8 @@ def _groups(calls: list[Any]) -> list[Group]:
             f"a rollout worker died, and again on each of {RETRIES} retries. A tool or a verifier may be crashing its "
             f"process or using up the node's memory. Ray says: {error}"
         ) from error
+    keep_layouts(groups)
+    return groups
 
 
 def compact(group: Group) -> Group:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from verl_agentic.errors import InfrastructureError
+import numpy as np
+
+from verl_agentic.errors import InfrastructureError, TrainingError
 from verl_agentic.rollout.generator import Sample, Sampling
 from verl_agentic.vision.images import open_image
 from verl_agentic.vision.tokens import Images
@@ -41,18 +43,20 @@ class ServerGenerator:
     """Whether requests carry their seeds. vLLM then draws for them one by one, at every token."""
 
     async def generate(self, prompt: Sequence[int], sampling: Sampling, route: str) -> Sample:
-        is_sglang = self.client.config.actor_rollout_ref.rollout.name == "sglang"
+        rollout = self.client.config.actor_rollout_ref.rollout
+        is_sglang = rollout.name == "sglang"
         parameters = sglang_parameters(sampling) if is_sglang else vllm_parameters(sampling)
         if self.seeded and not is_sglang:
             parameters["seed"] = sampling.seed
         output = await self._request(prompt, parameters, route, sampling.images)
-        extra = output.extra_fields
+        extra, replays = output.extra_fields, rollout.get("enable_rollout_routing_replay") and output.token_ids
         return Sample(
             list(output.token_ids),
             list(output.log_probs or []),
             _finish(output, sampling),
             extra.get("entropies", []),
             extra.get("global_steps") or 0,
+            _experts(output, len(prompt) - sampling.routed) if replays else None,
         )
 
     async def score(self, prompt: Sequence[int], continuation: Sequence[int], route: str) -> list[float]:
@@ -95,6 +99,8 @@ def vllm_parameters(sampling: Sampling) -> dict[str, Any]:
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
     }
+    if sampling.routed:
+        parameters["routed_experts_prompt_start"] = sampling.routed
     return parameters | ({"entropy_top_k": sampling.entropy_top_k} if sampling.entropy_top_k else {})
 
 
@@ -112,6 +118,14 @@ def _common_parameters(sampling: Sampling) -> dict[str, Any]:
         "logprobs": True,
         "stop_token_ids": list(sampling.end_ids),
     }
+
+
+def _experts(output: Any, prompt_tokens: int) -> np.ndarray:
+    """The last sampled token has not been through the model, so it has none."""
+    wanted = prompt_tokens + len(output.token_ids) - 1
+    if (given := 0 if output.routed_experts is None else len(output.routed_experts)) != wanted:
+        raise TrainingError(f"router replay needs the experts of {wanted} tokens, but the server gave those of {given}")
+    return np.asarray(output.routed_experts)
 
 
 def _finish(output: Any, sampling: Sampling) -> Any:

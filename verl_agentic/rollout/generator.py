@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+import numpy as np
+
 from verl_agentic.episode import Message
 from verl_agentic.vision.tokens import Images
 
@@ -30,6 +32,8 @@ class Sampling:
     """Above 0, asks for `Sample.entropies`."""
     images: Images | None = None
     """Those that the prompt's tokens stand for."""
+    routed: int = 0
+    """How many of the prompt's first tokens `Sample.experts` leaves out."""
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Sample:
     """
     entropies: list[float] = field(default_factory=list)
     version: int = 0
+    experts: np.ndarray | None = None
+    """With router replay, by token, layer and choice: from `Sampling.routed` to the token before the last."""
 
 
 class Generator(Protocol):

@@ -52,6 +52,8 @@ class TreeContext:
     route_by_root: bool = False
     verl_config: Any = None
     episodes: list[LiveEpisode] = field(default_factory=list)
+    routed_contexts: dict[bytes, bytes] = field(default_factory=dict)
+    """Each distinct `Routing.context`, so that equal ones are kept once."""
     generated_tokens: int = 0
     roots: int = 0
     """How many episodes have been started, which numbers them."""

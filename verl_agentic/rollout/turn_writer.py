@@ -19,6 +19,7 @@ from verl_agentic.rollout.generator import POLICY, ChatModel, frozen_model, gene
 from verl_agentic.rollout.guide import Guide
 from verl_agentic.rollout.opening import Opening
 from verl_agentic.rollout.prompts import PromptSource, add_to_message, with_system_prompt
+from verl_agentic.rollout.routing import routed_tokens, routing_of
 from verl_agentic.rollout.tool_manager import Toolbox
 from verl_agentic.rollout.transcript import Transcript
 from verl_agentic.rollout.tree_context import TreeContext
@@ -82,7 +83,7 @@ class TurnWriter:
             await _sample_action(self.episode, transcript, self.shared, self.start.banned_ids, limit, self._taken_back)
         self.sampled = bool(turn.action_tokens)
         if is_untrained(turn.role, self.shared.generator):
-            turn.action = [replace(segment, kind="forced", logprobs=(), entropies=()) for segment in turn.action]
+            turn.action = [replace(own, kind="forced", logprobs=(), entropies=(), routing=None) for own in turn.action]
         return turn
 
     async def write(self, blank: Turn, text: str, trained: bool) -> Turn:
@@ -221,7 +222,10 @@ async def _sample_action(
             return
         seed = derive_seed(shared.seed, episode.id, len(episode.turns), sampled, *[salt] * bool(salt))
         stop = transcript.stops_for(turn)
-        sampling = replace(shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids, images=images)
+        routed = routed_tokens(episode.turns)
+        sampling = replace(
+            shared.sampling, max_tokens=room, seed=seed, stop=stop, banned_ids=banned_ids, images=images, routed=routed
+        )
         with generator_failures():
             sample = await generator.generate(transcript.ids, sampling, _route(episode, shared))
         shared.generated_tokens += len(sample.ids)
@@ -230,6 +234,10 @@ async def _sample_action(
             raise TrainingError(f"the generator gave a log-probability that is not finite in {where}")
         if sample.ids:
             segment = Segment("action", sample.ids, sample.logprobs, sample.entropies, sample.version)
+            if sample.experts is not None:
+                segment = replace(
+                    segment, routing=routing_of(sample.experts, routed, len(sample.ids), shared.routed_contexts)
+                )
             transcript.add_action(turn, segment.head(room))
         if sample.finish == "spent":
             return

@@ -117,7 +117,9 @@ def _place(value: Any, distinct: list[Any]) -> int | None:
 
 
 def _encode_segment(segment: Segment) -> dict[str, Any]:
-    return plain(segment) | {"extras": _encode_arrays(segment.extras)}
+    record = plain(segment) | {"extras": _encode_arrays(segment.extras)}
+    del record["routing"]  # It is hundreds of bytes a token, and only the step that sampled it replays it.
+    return record
 
 
 def _decode_segment(data: dict[str, Any]) -> Segment:

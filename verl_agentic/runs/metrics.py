@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 
-from verl_agentic.episode import Episode, Group, StopReason
+from verl_agentic.episode import Episode, Group, Result, StopReason
 from verl_agentic.rollout.decisions import DECISIONS, FALLBACK, REFUSED, RESAMPLED
+from verl_agentic.rollout.layout import TokenSums, token_sums
 
 
 def summarize(groups: Sequence[Group], environments: Sequence[str]) -> dict[str, float]:
@@ -28,32 +30,35 @@ def _summarize(groups: Sequence[Group]) -> dict[str, float]:
     if not episodes:
         return metrics
     series: dict[str, list[float]] = defaultdict(list)
+    rewards, sums, results = dict[Episode, float](), list[TokenSums](), list[Result]()
     for episode in episodes:
+        rewards[episode] = episode.total_reward
+        sums.append(token_sums(episode))
+        for turn in episode.turns:
+            results += turn.results
         series["accuracy"].append(episode.accuracy)
-        series["reward/mean"].append(episode.total_reward)
+        series["reward/mean"].append(rewards[episode])
         series["tool_calls/mean"].append(episode.tool_calls)
         series["turns/mean"].append(len(episode.turns))
-        series["tokens/response_mean"].append(episode.tokens)
+        series["tokens/response_mean"].append(sums[-1].response_tokens)
         series["episodes/forked"].append(episode.parent is not None)
         series["episodes/cut_off"].append(episode.stop is not None and episode.stop.cut_off)
         for name, value in episode.reward_parts.items():
             series[f"reward/parts/{name}"].append(value)
     series["groups/tied"] = [
-        len({episode.total_reward for episode in group.counted}) == 1 for group in groups if len(group.counted) > 1
+        len({rewards[episode] for episode in group.counted}) == 1 for group in groups if len(group.counted) > 1
     ]
-    turns = [turn for episode in episodes for turn in episode.turns]
     metrics |= {name: fmean(values) for name, values in series.items() if values}
-    sampled = [segment.logprobs for turn in turns for segment in turn.action]
-    if count := sum(map(len, sampled)):
-        metrics["entropy/sampled"] = -sum(map(sum, sampled)) / count
+    if count := sum(each.logprob_count for each in sums):
+        metrics["entropy/sampled"] = -sum(chain.from_iterable(each.logprobs for each in sums)) / count
 
     metrics |= _guard_metrics([episode for episode in episodes if DECISIONS in episode.labels])
     stops = Counter(episode.stop for episode in episodes)
     metrics |= {f"stop/{reason}": stops[reason] / len(episodes) for reason in StopReason if reason != "failure"}
-    results = [result for turn in turns for result in turn.results]
-    statuses = Counter(result.status for result in results)
+    unusual = [result for result in results if result.status != "ok" or result.truncated]
+    statuses = Counter(result.status for result in unusual)
     metrics |= {f"tool_calls/{status}": statuses[status] for status in ("invalid", "error", "timeout")}
-    return metrics | {"tool_calls/truncated": sum(result.truncated for result in results)}
+    return metrics | {"tool_calls/truncated": sum(result.truncated for result in unusual)}
 
 
 def _guard_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -1,13 +1,15 @@
 """Checks what a plugin has done to a step's groups, so that a fault is blamed on its source."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from verl_agentic.episode import Episode, Group
+from verl_agentic.episode import Array, Episode, Group
 from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import Context, Plugin
 from verl_agentic.training.loss import RESERVED_NAMES
+from verl_agentic.training.rows import is_array
 
 
 def check_numbers(groups: Sequence[Group], source: object) -> None:
@@ -26,12 +28,22 @@ def _first_fault(episode: Episode) -> tuple[str, str] | None:
     for name in (*episode.arrays, *episode.tables):
         if name in RESERVED_NAMES:
             return name, "has the name of an array that every loss gets from the core. Choose another"
-    for name, value in {"reward": episode.total_reward, **episode.arrays}.items():
-        if not np.isfinite(value).all():
+    if not math.isfinite(episode.total_reward):
+        return "reward", "is not finite"
+    wanted = None
+    for name, value in episode.arrays.items():
+        if not _is_finite(value):
             return name, "is not finite"
-        if np.ndim(value) and np.shape(value) != (episode.action_tokens,):
+        if is_array(value) and np.shape(value) != (wanted := wanted or (episode.action_tokens,)):
             return name, f"has shape {np.shape(value)} for {episode.action_tokens} action tokens"
     return None
+
+
+def _is_finite(value: Array | float) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    finite = np.isfinite(value)
+    return bool(np.count_nonzero(finite) == finite.size)
 
 
 def run_in_place(

@@ -45,6 +45,8 @@ class TrainingOptions:
     """Whether tokens are weighted or rejected by how far the generator was from the policy."""
     trusts_generator: bool = False
     """Whether the generator's log-probabilities serve as the old ones: verl's `bypass_mode`."""
+    records_routing: bool = False
+    """Whether the pass for old log-probabilities records the experts that updates replay: verl's R2."""
 
 
 class TrainingConfig(RolloutConfig):

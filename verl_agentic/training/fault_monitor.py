@@ -79,7 +79,7 @@ class FaultMonitor:
             streak.episodes, streak.rounds = streak.episodes + count, streak.rounds + 1
             streak.example = examples[source]
         agents = {source for own, source in self._streaks if own == environment and source.startswith("agent ")}
-        for source in {source for episode in episodes for source in _working_sources(episode, agents)}:
+        for source in _working_tools(episodes).union(*(_working_sources(episode, agents) for episode in episodes)):
             self._streaks[environment, source] = _Streak(has_worked=True)
 
     def _report_tracebacks(self, episode: Episode, task: str) -> None:
@@ -96,12 +96,21 @@ class FaultMonitor:
             self._notify(message)
 
 
+def _working_tools(episodes: Sequence[Episode]) -> set[str]:
+    names: set[str] = set()
+    for episode in episodes:
+        for turn in episode.turns:
+            for call in turn.calls:
+                if call.name not in names:  # Most turns call only tools that are known to work.
+                    answers = zip(turn.calls, turn.results, strict=False)
+                    names.update(each.name for each, result in answers if result.status == "ok")
+    return set(map(tool_source, names))
+
+
 def _working_sources(episode: Episode, agents: set[str]) -> set[str]:
-    """Those that did their job. A verifier that gives 0 for no answer may not have reached its real work."""
-    answers = (pair for turn in episode.turns for pair in zip(turn.calls, turn.results, strict=False))
-    tools = {tool_source(call.name) for call, result in answers if result.status == "ok"}
+    """Those others that did their job. A verifier that gives 0 for no answer may not have reached its real work."""
     has_work = episode.answer is not None or any(episode.reward_parts.values())
     verifiers = {reward_source(part) for part in episode.reward_parts if has_work}
     working = (each for each in decisions(episode) if "error" not in each.get("details", ()))
     guards = {f"guard '{each['guard']}'" for each in working}
-    return tools | guards | ((verifiers | agents) - tracebacks(episode).keys())
+    return guards | ((verifiers | agents) - tracebacks(episode).keys())

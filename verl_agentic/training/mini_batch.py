@@ -11,7 +11,7 @@ import numpy as np
 from verl_agentic.episode import Group
 from verl_agentic.plugin.base import Context
 from verl_agentic.training.config import Schedule
-from verl_agentic.training.rows import Row, episode_rows
+from verl_agentic.training.rows import Row, Spread, episode_rows, is_array
 
 KEPT = "rollout_kept"
 """The array that is 0 at the tokens which verl's rollout correction rejects."""
@@ -24,7 +24,7 @@ class MiniBatch:
     rows: list[Row]
     names: list[str]
     """Each row's episode and task, for errors."""
-    per_token: dict[str, list[np.ndarray]]
+    per_token: dict[str, Sequence[np.ndarray]]
     """For each row, an array over its response."""
     per_row: dict[str, np.ndarray]
     totals: dict[str, float]
@@ -41,18 +41,20 @@ class MiniBatch:
         episode_of_row = np.repeat(np.arange(len(episodes)), [len(own) for own in rows_by_episode])
         group_of_row = np.repeat(np.arange(len(groups)), [len(group.episodes) for group in groups])[episode_of_row]
         masks = [row.trained & (row.spread(KEPT) > 0) if KEPT in row.episode.arrays else row.trained for row in rows]
-        episode_tokens = np.bincount(episode_of_row, [mask.sum() for mask in masks]).astype(np.int64)
+        episode_tokens = np.bincount(episode_of_row, list(map(np.count_nonzero, masks))).astype(np.int64)
 
         # If any episode has a number for each token under a name, all of them are given so.
         stored = [item for episode in episodes for item in episode.arrays.items()]
-        token_names = {"advantages"} | {name for name, value in stored if np.ndim(value)}
+        token_names = {"advantages"} | {name for name, value in stored if is_array(value)}
         row_names = {name for name, _ in stored} - token_names
-        per_token = {name: [row.spread(name) for row in rows] for name in sorted(token_names - {KEPT})} | {
+        actions = [row.actions for row in rows]
+        per_token: dict[str, Sequence[np.ndarray]] = {
+            **{name: Spread([row.values(name) for row in rows], actions) for name in sorted(token_names - {KEPT})},
             "mask": masks,
-            "actions": [row.actions for row in rows],
+            "actions": actions,
             "observed": [row.observed for row in rows],
             "turn": [row.turn for row in rows],
-            "rollout_logprobs": [row.rollout_logprobs for row in rows],
+            "rollout_logprobs": Spread([row.rollout_values() for row in rows], actions),
         }
         per_row: dict[str, np.ndarray] = {
             name: np.array([row.episode.arrays.get(name, 0) for row in rows], np.float32) for name in row_names
@@ -64,13 +66,14 @@ class MiniBatch:
             "episode_tokens": episode_tokens[episode_of_row],
         }
         # As in verl, rejected tokens still count in the divisors.
+        trained = np.array([np.count_nonzero(row.trained) for row in rows], np.int64)
         totals = {
-            "tokens": float(max(1, sum(int(row.trained.sum()) for row in rows))),
-            "episodes": float(max(1, sum(any(row.trained.any() for row in own) for own in rows_by_episode))),
+            "tokens": float(max(1, trained.sum())),
+            "episodes": float(max(1, len(np.unique(episode_of_row[trained > 0])))),
         }
         names = [
             f"episode {row.episode.id} of task {groups[index].task.id}"
-            for row, index in zip(rows, group_of_row, strict=True)
+            for row, index in zip(rows, group_of_row.tolist(), strict=True)
         ]
         examples = {name: table for row in rows for name, table in row.episode.tables.items()}
         tables = {name: [row.table(name, like) for row in rows] for name, like in examples.items()}
@@ -78,14 +81,20 @@ class MiniBatch:
 
     def select(self, wanted: np.ndarray) -> MiniBatch:
         """The rows where `wanted` is true. The divisors stay those of all rows."""
-        indices = np.flatnonzero(wanted)
+        indices = np.flatnonzero(wanted).tolist()
+
+        def chosen(values: Sequence[Any]) -> Any:
+            if isinstance(values, Spread):
+                return Spread(chosen(values.values), chosen(values.actions))
+            return [values[index] for index in indices]
+
         return MiniBatch(
-            [self.rows[index] for index in indices],
-            [self.names[index] for index in indices],
-            {name: [values[index] for index in indices] for name, values in self.per_token.items()},
+            chosen(self.rows),
+            chosen(self.names),
+            {name: chosen(values) for name, values in self.per_token.items()},
             {name: values[indices] for name, values in self.per_row.items()},
             self.totals,
-            {name: [values[index] for index in indices] for name, values in self.tables.items()},
+            {name: chosen(values) for name, values in self.tables.items()},
         )
 
     def padded(self) -> dict[str, Any]:
@@ -97,6 +106,7 @@ class MiniBatch:
             name: pad_sequence([torch.from_numpy(row) for row in values], batch_first=True)
             for name, values in self.per_token.items()
         }
+        tokens["turn"] = tokens["turn"].long()
         return tokens | {name: torch.tensor(value) for name, value in {**self.per_row, **self.totals}.items()}
 
     def add(self, values: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from verl_agentic.errors import TrainingError
 from verl_agentic.training.config import TrainingOptions
 from verl_agentic.training.loss import Loss, LossBatch, reported_metrics
 from verl_agentic.training.mini_batch import MiniBatch
+from verl_agentic.training.rows import Spread
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,8 +28,11 @@ class Objective:
     def prepare(self, batch: MiniBatch) -> np.ndarray:
         """Adds each term's targets and divisors to the mini-batch, and tells which rows can change the gradient."""
         masks, advantages = batch.per_token["mask"], batch.per_token["advantages"]
-        trained = np.array([mask.any() for mask in masks], dtype=bool)
-        advantaged = np.array([values[mask].any() for values, mask in zip(advantages, masks, strict=True)], dtype=bool)
+        trained = np.array(list(map(np.count_nonzero, masks)), dtype=bool)
+        if isinstance(advantages, Spread):
+            advantaged = advantages.nonzero_under(masks)
+        else:
+            advantaged = [values[mask].any() for values, mask in zip(advantages, masks, strict=True)]
         # Padding a mini-batch is costly, and most losses prepare nothing.
         padded = batch.padded() if batch.rows and any(map(_prepares, self.terms)) else None
         wanted = np.zeros(len(batch.rows), dtype=bool)

@@ -22,7 +22,7 @@ def add_old_logprobs(run: Run, groups: Sequence[Group]) -> Metrics:
         logprobs, entropy = run.engine.logprobs_and_entropy(rows)
         store("old_logprobs", groups, rows, logprobs)
         store("old_entropy", groups, rows, entropy)
-        metrics["actor/entropy"] = float(np.concatenate([episode.array("old_entropy") for episode in episodes]).mean())
+        metrics["actor/entropy"] = float(np.concatenate([episode.arrays["old_entropy"] for episode in episodes]).mean())
     if run.recipe.training.trusts_generator:
         store("old_logprobs", groups, rows, [row.rollout_logprobs for row in rows])
     elif old_pass:
@@ -54,7 +54,7 @@ def add_kl_penalty(engine: Engine | Engines, groups: Sequence[Group]) -> Metrics
 def _needs_old_pass(run: Run, episodes: Sequence[Episode]) -> bool:
     """Without this pass, the old log-probabilities are the generator's, or the step's only update takes its own."""
     options = run.recipe.training
-    if run.recipe.needs() & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS}:
+    if run.recipe.needs() & {Need.OLD_LOGPROBS, Need.CURRENT_LOGPROBS} or options.records_routing:
         return True
     if run.recipe.only_imitates and run.recipe.skip_idle_work and not options.corrects_for_generator:
         return options.kl_in_reward
@@ -64,8 +64,8 @@ def _needs_old_pass(run: Run, episodes: Sequence[Episode]) -> bool:
         return False
     return (
         not run.recipe.skip_idle_work
-        or any(map(changes_context, episodes))
         or options.policy.mini_batches * options.policy.epochs > 1
         or options.kl_in_reward
         or options.corrects_for_generator
+        or any(map(changes_context, episodes))
     )

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
-from verl_agentic.episode import Array, Episode, Group, Turn
+from verl_agentic.episode import Array, Episode, Group, Routing
 from verl_agentic.errors import TrainingError
+from verl_agentic.rollout.layout import changes_context as changes_context
+from verl_agentic.rollout.layout import row_layouts
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Row:
     """A prompt and a response that ends with its last sampled or predicted token. The arrays lie over the response."""
 
@@ -23,24 +25,36 @@ class Row:
     """True at those of them that reach the loss."""
     turn: np.ndarray
     """The index of each token's turn in the episode."""
-    generator_logprobs: np.ndarray
+    sampled_logprobs: np.ndarray
+    """The generator's, over the sampled tokens alone."""
     span: slice
     """Which of the episode's action tokens it holds."""
     observed: np.ndarray
     """The observation tokens that are trained: those of `Turn.predicted_positions`."""
-    images: tuple[str, ...] = ()
+    images: tuple[str, ...]
+    routing: tuple[Routing, ...]
+    """The generator's experts for all tokens but the last. It is empty if any of them has none."""
+
+    @property
+    def generator_logprobs(self) -> np.ndarray:
+        return _spread(self.sampled_logprobs, self.actions)
 
     @property
     def rollout_logprobs(self) -> np.ndarray:
+        return _spread(self.rollout_values(), self.actions)
+
+    def rollout_values(self) -> Array | float:
         """The generator's. A replayed episode has the old ones instead, so that no loss sees a mismatch in it."""
-        return self.spread("old_logprobs") if self.episode.replayed else self.generator_logprobs
+        return self.values("old_logprobs") if self.episode.replayed else self.sampled_logprobs
+
+    def values(self, name: str) -> Array | float:
+        """The episode's array over this row's sampled tokens, or one number for all of them, by default 0."""
+        value: Any = self.episode.arrays.get(name, 0.0)
+        return np.asarray(value)[self.span] if is_array(value) else value
 
     def spread(self, name: str) -> np.ndarray:
         """The episode's array over this row's response, or zeros if it has none."""
-        spread = np.zeros(len(self.actions), dtype=np.float32)
-        value = np.asarray(self.episode.arrays.get(name, 0.0))
-        spread[self.actions] = value[self.span] if value.ndim else value
-        return spread
+        return _spread(self.values(name), self.actions)
 
     def table(self, name: str, like: np.ndarray) -> np.ndarray:
         """The episode's table over this row's action tokens, or zeros if it has none."""
@@ -53,61 +67,55 @@ class Row:
         return table[self.span].astype(np.int64 if like.dtype.kind in "iu" else np.float32)
 
 
+@dataclass(frozen=True)
+class Spread(Sequence[np.ndarray]):
+    """For each row, an array over its response that is made only when it is read, such as on the row's rank."""
+
+    values: Sequence[Array | float]
+    """For each row, its sampled tokens' numbers, or one for all of them."""
+    actions: Sequence[np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: Any) -> Any:
+        return _spread(self.values[row], self.actions[row])
+
+    def nonzero_under(self, masks: Sequence[np.ndarray]) -> list[bool]:
+        """For each row, whether it has another number than 0 under its mask of sampled tokens."""
+        return [
+            bool(np.count_nonzero(self[row][mask]) if is_array(value) else np.float32(value) and np.count_nonzero(mask))
+            for row, (value, mask) in enumerate(zip(self.values, masks, strict=True))
+        ]
+
+
+def _spread(values: Array | float, actions: np.ndarray) -> np.ndarray:
+    spread = np.zeros(len(actions), dtype=np.float32)
+    spread[actions] = values
+    return spread
+
+
+def is_array(value: Any) -> bool:
+    """Whether an entry of `Episode.arrays` has a number for each token. It takes less time than `np.ndim`."""
+    return not isinstance(value, float) and np.asarray(value).ndim > 0
+
+
 def rows_of(groups: Iterable[Group], as_sampled: bool = False) -> list[Row]:
     return [row for group in groups for episode in group.episodes for row in episode_rows(episode, as_sampled)]
 
 
-def changes_context(episode: Episode) -> bool:
-    """Whether any of its rows is trained after another prompt than it was sampled after."""
-    return any(turn.trained_prompt is not None for turn in episode.turns)
-
-
 def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
     """The rows as they are trained, or `as_sampled`. The two differ only in their prompts."""
-    position = sampled = turn_index = 0  # The response tokens, action tokens and turns of the earlier rows.
-    for turns in episode.rows():
-        pieces = [(turn_index + index, segment) for index, turn in enumerate(turns) for segment in turn.segments]
-        lengths = [len(segment.ids) for _, segment in pieces]
-        actions = np.repeat(np.array([segment.kind == "action" for _, segment in pieces], dtype=bool), lengths)
-        if count := int(actions.sum()):
-            prompt = turns[0].prompt if as_sampled else turns[0].trained_prompt or turns[0].prompt
-            assert prompt is not None
-            open_to_loss = (np.arange(position, position + len(actions)) >= episode.train_from) & episode.trained
-            observed = _predicted(turns, len(actions)) & open_to_loss
-            end = int(np.flatnonzero(actions | observed)[-1]) + 1
-            actions = actions[:end]
-            ids = _joined([prompt.ids, *(segment.ids for _, segment in pieces)], np.int64)[: len(prompt.ids) + end]
-            logprobs = np.zeros(end, dtype=np.float32)
-            if not episode.replayed:
-                logprobs[actions] = _joined([segment.logprobs for _, segment in pieces], np.float32)
-            trained = actions & open_to_loss[:end]
-            turn = np.repeat([index for index, _ in pieces], lengths)[:end]
-            span = slice(sampled, sampled + count)
-            within = (segment for (_, segment), stop in zip(pieces, accumulate(lengths), strict=True) if stop <= end)
-            images = tuple(image for segment in (prompt, *within) for image in segment.images)
-            yield Row(episode, ids, len(prompt.ids), actions, trained, turn, logprobs, span, observed[:end], images)
-        position, sampled, turn_index = position + sum(lengths), sampled + count, turn_index + len(turns)
-
-
-def _joined(runs: Sequence[Sequence[float]], dtype: type) -> np.ndarray:
-    return np.concatenate([np.asarray(run) for run in runs if len(run)] or [np.empty(0)]).astype(dtype, copy=False)
-
-
-def _predicted(turns: Sequence[Turn], tokens: int) -> np.ndarray:
-    predicted = np.zeros(tokens, dtype=bool)
-    if any(len(turn.predicted_positions) for turn in turns):
-        for turn, end in zip(turns, accumulate(turn.tokens for turn in turns), strict=True):
-            if turn.observation is not None and not turn.observation.images:  # Pixels are never predicted.
-                predicted[end - len(turn.observation.ids) : end][list(turn.predicted_positions)] = True
-    return predicted
+    for layout in row_layouts(episode, as_sampled):
+        yield Row(episode, *layout)
 
 
 def by_episode(episodes: Iterable[Episode], rows: Sequence[Row], values: Iterable[np.ndarray]) -> dict[Episode, Array]:
-    """Gathers `values`, which lie over each row's response, into an array over each episode's action tokens."""
-    arrays = {episode: np.zeros(episode.action_tokens) for episode in episodes}
-    for row, response in zip(rows, values, strict=True):
-        arrays[row.episode][row.span] = response[: len(row.actions)][row.actions]
-    return arrays
+    """Gathers `values`, which lie over all the episodes' rows, into an array over each episode's action tokens."""
+    parts: dict[Episode, dict[int, np.ndarray]] = {episode: {} for episode in episodes}
+    for row, response in zip(rows, values, strict=True):  # An episode may be listed twice.
+        parts[row.episode][row.span.start] = response[: len(row.actions)][row.actions]
+    return {episode: np.concatenate([*own.values()] or [[]], dtype=np.float64) for episode, own in parts.items()}
 
 
 def store(name: str, groups: Iterable[Group], rows: Sequence[Row], values: Iterable[np.ndarray]) -> None:

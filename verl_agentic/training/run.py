@@ -12,6 +12,7 @@ from verl_agentic.plugin.base import Context, Preview, State
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import RolloutConfig
 from verl_agentic.rollout.generator import Generator
+from verl_agentic.rollout.layout import keep_layouts
 from verl_agentic.rollout.runner import RolloutRunner
 from verl_agentic.rollout.scope import together
 from verl_agentic.training.config import TrainingConfig
@@ -87,6 +88,8 @@ class LocalWorkers:
             groups.extend(await self._runner.grow_all(generator, tasks, context))
 
         self._loop.run(grow())
+        if not context.validating:
+            keep_layouts(groups)
         return groups
 
     def preview(self, generator: Generator, tasks: Sequence[Task], context: Context) -> list[Preview]:

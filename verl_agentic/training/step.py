@@ -19,6 +19,7 @@ from verl_agentic.training.config import TrainingConfig
 from verl_agentic.training.demonstration import Demonstration
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.engines import for_each_model
+from verl_agentic.training.loss import Loss
 from verl_agentic.training.mini_batch import mini_batches
 from verl_agentic.training.plugin_state import for_workers, has_unstarted, started_states, updated_states
 from verl_agentic.training.rollout_queue import staleness
@@ -69,8 +70,9 @@ def train_step(run: Run, step: int) -> tuple[list[Group], Metrics]:
             assign_advantages(recipe.advantage, groups, context)
             groups = repeat_groups(recipe.selectors, groups, context)
             for term in recipe.loss:
-                term.annotate(groups, context)
-                check_numbers(groups, term)
+                if type(term).annotate is not Loss.annotate:
+                    term.annotate(groups, context)
+                    check_numbers(groups, term)
         else:
             groups = []
 

@@ -1,6 +1,7 @@
 """Prepares a mini-batch for the policy's update, and sums up a step's updates."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
@@ -18,8 +19,9 @@ def prepare_update(run: Run, engine: Engine, batch: MiniBatch, weights_changed: 
     options = run.recipe.training
     if Need.CURRENT_LOGPROBS in run.recipe.needs() and batch.rows:
         # A plugin may give a replay the old log-probabilities of the weights that sampled it.
-        differ = any(row.episode.replayed or changes_context(row.episode) for row in batch.rows)
-        if weights_changed or options.trusts_generator or differ:
+        logprobs: Sequence[np.ndarray]
+        entropy: Sequence[np.ndarray]
+        if weights_changed or options.trusts_generator or not _are_as_sampled(batch):
             logprobs, entropy = engine.logprobs_and_entropy(batch.rows)
         else:
             logprobs, entropy = batch.per_token["old_logprobs"], batch.per_token["old_entropy"]
@@ -31,6 +33,10 @@ def prepare_update(run: Run, engine: Engine, batch: MiniBatch, weights_changed: 
     if options.kl_loss_coef or options.entropy_coef or not run.recipe.skip_idle_work:
         needed |= np.array([row.trained.any() for row in batch.rows], dtype=bool)
     return batch.select(needed)
+
+
+def _are_as_sampled(batch: MiniBatch) -> bool:
+    return not any(row.episode.replayed or changes_context(row.episode) for row in batch.rows)
 
 
 class UpdateLog:
@@ -45,12 +51,13 @@ class UpdateLog:
         self._add("critic/", metrics)
 
     def add_policy(self, metrics: Metrics, whole: MiniBatch, computed: MiniBatch) -> None:
-        if any(row.episode.replayed or changes_context(row.episode) for row in computed.rows):  # None was sampled so.
-            metrics = {name: value for name, value in metrics.items() if "rollout_probs_diff" not in name}
+        others = {name: value for name, value in metrics.items() if "rollout_probs_diff" not in name}
+        if len(others) < len(metrics) and not _are_as_sampled(computed):
+            metrics = others
         self._add("actor/", metrics)
         self._updates += 1
-        self._trained += sum(int(mask.sum()) for mask in whole.per_token["mask"])
-        self._computed += sum(int(row.actions.sum()) for row in computed.rows)
+        self._trained += int(sum(map(np.count_nonzero, whole.per_token["mask"])))
+        self._computed += sum(row.span.stop - row.span.start for row in computed.rows)
 
     def metrics(self) -> Metrics:
         metrics = {name: fmean(values) for name, values in self._series.items()}

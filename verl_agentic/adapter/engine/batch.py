@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from verl.protocol import DataProtoFuture
 from verl.utils import tensordict_utils as tu
 from verl.utils.metric import reduce_metrics
 
+from verl_agentic.adapter.engine.experts import ROUTED_EXPERTS, Experts
 from verl_agentic.errors import TrainingError
 from verl_agentic.training.loss import spread_table
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.packing import split_evenly
-from verl_agentic.training.rows import Row
+from verl_agentic.training.rows import Row, Spread, is_array
 from verl_agentic.vision.tokens import CANNOT_SEE, Images, Vision, keys_of
 
 LOSS_PREFIX = "agentic/"
@@ -26,7 +28,8 @@ OBSERVED = f"{LOSS_PREFIX}observed"
 TABLE_PREFIX = "agentic_table/"
 """The prefix of the episodes' tables, each flattened over its row's action tokens."""
 CANDIDATE_IDS = "candidate_ids"
-_VERLS_MASKS = ("response_mask", "loss_mask")
+_INT64 = ("response_mask", "loss_mask", f"{LOSS_PREFIX}turn")
+_FLAT_OUTPUTS = "flat_outputs"
 
 
 class RankBatch(DataProtoFuture):
@@ -41,12 +44,15 @@ class RankBatch(DataProtoFuture):
         ids: Sequence[np.ndarray],
         prompt_lengths: Sequence[int],
         per_token: Mapping[str, Sequence[np.ndarray]],
+        per_action: Mapping[str, Sequence[Any]],
         per_row: Mapping[str, np.ndarray],
         settings: Mapping[str, Any],
-        images: Sequence[tuple[str, ...]] = (),
+        images: Sequence[tuple[str, ...]],
+        experts: Experts | None,
     ) -> None:
-        self._ids, self._prompt_lengths, self._images = ids, prompt_lengths, images
-        self._per_token, self._per_row, self._settings = per_token, per_row, settings
+        """The rank spreads `per_action` over the tokens that `per_token["actions"]` marks."""
+        self._ids, self._prompt_lengths, self._images, self._experts = ids, prompt_lengths, images, experts
+        self._per_token, self._per_action, self._per_row, self._settings = per_token, per_action, per_row, settings
 
     def chunk(self, chunks: int) -> list["RankBatch"]:
         size, left_over = divmod(len(self._ids), chunks)
@@ -62,8 +68,14 @@ class RankBatch(DataProtoFuture):
             "responses": _nested([ids[length:] for ids, length in rows], np.int64),
             "position_ids": _nested([np.arange(len(ids)) for ids in self._ids]),
         }
-        for name, values in self._per_token.items():
-            fields[name] = _nested(values, np.int64 if name in _VERLS_MASKS else None)
+        per_token = dict(self._per_token)
+        actions = per_token.pop("actions", ())
+        per_token |= {name: list(Spread(values, actions)) for name, values in self._per_action.items()}
+        if self._experts:
+            fields[ROUTED_EXPERTS] = _nested(self._experts.arrays(list(map(len, self._ids))))
+            per_token |= _replay_masks(per_token, self._experts)
+        for name, values in per_token.items():
+            fields[name] = _nested(values, np.int64 if name in _INT64 else None)
         data = tu.get_tensordict(fields | {name: torch.tensor(values) for name, values in self._per_row.items()})
         if self._images:
             data["images"] = NonTensorStack(*map(NonTensorData, self._images))
@@ -73,15 +85,30 @@ class RankBatch(DataProtoFuture):
 
     def __reduce__(self) -> tuple[Any, ...]:
         per_token = {name: _joined(values) for name, values in self._per_token.items()}
-        rest = self._per_row, self._settings, self._images
-        return _unpack, (_joined(self._ids, np.int32), self._prompt_lengths, per_token, *rest)
+        per_action = {
+            name: _joined([own if is_array(own) else [own] for own in values], np.float32)
+            for name, values in self._per_action.items()
+        }
+        rest = self._per_row, self._settings, self._images, self._experts
+        return _unpack, (_joined(self._ids, np.int32), self._prompt_lengths, per_token, per_action, *rest)
 
     def _share(self, rows: slice) -> "RankBatch":
-        per_token = {name: values[rows] for name, values in self._per_token.items()}
-        per_row = {name: values[rows] for name, values in self._per_row.items()}
-        return RankBatch(
-            self._ids[rows], self._prompt_lengths[rows], per_token, per_row, self._settings, self._images[rows]
-        )
+        def cut(columns: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: values[rows] for name, values in columns.items()}
+
+        settings, per_row = dict(self._settings), cut(self._per_row)
+        if names := settings.get("row_names"):
+            settings["row_names"] = {row: names[row] for row in per_row["row"].tolist()}
+        experts = self._experts and replace(self._experts, rows=self._experts.rows[rows])
+        ids, lengths, images = self._ids[rows], self._prompt_lengths[rows], self._images[rows]
+        return RankBatch(ids, lengths, cut(self._per_token), cut(self._per_action), per_row, settings, images, experts)
+
+
+def _replay_masks(per_token: Mapping[str, Sequence[np.ndarray]], experts: Experts) -> dict[str, Sequence[np.ndarray]]:
+    """verl's R3 replays a row if its `response_mask` has any token, so our loss gets its mask under its own name."""
+    rows = zip(per_token["loss_mask"], experts.rows, strict=True)
+    trained = {f"{LOSS_PREFIX}mask": per_token["response_mask"]} if "response_mask" in per_token else {}
+    return trained | {"response_mask": [np.full(len(mask), bool(parts)) for mask, parts in rows]}
 
 
 @dataclass(frozen=True)
@@ -96,25 +123,34 @@ class EngineCalls:
     vision: Callable[[], Vision | None] = lambda: None
     """It is asked only for rows with images."""
 
-    def infer(self, method: Callable[..., Any], rows: Sequence[Row], **settings: Any) -> dict[str, list[np.ndarray]]:
-        """Each output of a forward pass, over each row's response."""
+    def infer(
+        self, method: Callable[..., Any], rows: Sequence[Row], experts: Experts | None = None, **settings: Any
+    ) -> dict[str, list[np.ndarray]]:
+        """Each output of a forward pass over each row's response, and any experts that it recorded over the row."""
         slots = self._slots(rows)
-        masks = {"loss_mask": [row.actions for row in rows]}
-        data = self._batch(rows, slots, masks, {}, {"compute_loss": False, **settings})
-        places = {index: place for place, index in enumerate(slots)}
+        settings = {"compute_loss": False, _FLAT_OUTPUTS: True, **settings}
+        data = self._batch(rows, slots, {"loss_mask": [row.actions for row in rows]}, {}, settings, experts)
+        ends = dict(zip(slots, accumulate(2 if i is None else len(rows[i].ids) for i in slots), strict=True))
+        spans = [(ends[index] - len(row.ids), row.prompt_length, ends[index]) for index, row in enumerate(rows)]
         outputs = {}
-        for name, value in _result(method(data)).items():
-            if isinstance(value, Tensor):
-                # The output at a position belongs to the token after it.
-                whole = split_rows(value.float())
-                outputs[name] = [whole[places[i]][row.prompt_length - 1 : -1] for i, row in enumerate(rows)]
+        for name, value in _flat(_result(method(data))).items():
+            if len(value) != max(ends.values()):
+                raise TrainingError(f"the engine gave {len(value)} {name} for {max(ends.values())} tokens")
+            if name == ROUTED_EXPERTS:
+                whole = value.cpu().numpy()
+                outputs[name] = [whole[start:end] for start, _, end in spans]
+            else:  # The output at a position belongs to the token after it.
+                whole = value.float().cpu().numpy()
+                outputs[name] = [whole[start + prompt - 1 : end - 1] for start, prompt, end in spans]
         return outputs
 
-    def train(self, method: Callable[..., Any], batch: MiniBatch, **settings: Any) -> dict[str, float]:
+    def train(
+        self, method: Callable[..., Any], batch: MiniBatch, experts: Experts | None = None, **settings: Any
+    ) -> dict[str, float]:
         """One optimiser step, and its metrics."""
-        return reduce_metrics(tu.get(_result(method(self.for_update(batch, **settings))), "metrics"))
+        return reduce_metrics(tu.get(_result(method(self.for_update(batch, experts, **settings))), "metrics"))
 
-    def for_update(self, batch: MiniBatch, **settings: Any) -> RankBatch:
+    def for_update(self, batch: MiniBatch, experts: Experts | None = None, **settings: Any) -> RankBatch:
         """In verl's terms, `loss_mask` marks the tokens that are scored, and `response_mask` the trained ones."""
         slots = self._slots(batch.rows)
         ours = dict(batch.per_token)
@@ -138,7 +174,7 @@ class EngineCalls:
         }
         if CANDIDATE_IDS in tables:
             settings["distillation_use_topk"] = True  # With this, verl's own pass shows its logits to the loss.
-        return self._batch(batch.rows, slots, per_token, per_row, settings)
+        return self._batch(batch.rows, slots, per_token, per_row, settings, experts)
 
     def _slots(self, rows: Sequence[Row]) -> list[int | None]:
         """Row indices, rank after rank. verl gives each rank equally many, so None stands for a filler."""
@@ -163,23 +199,42 @@ class EngineCalls:
         per_token: Mapping[str, Sequence[np.ndarray]],
         per_row: Mapping[str, np.ndarray],
         settings: Mapping[str, Any],
+        experts: Experts | None,
     ) -> RankBatch:
         """A filler is a prompt of one token and a response of one, with zeros throughout."""
 
         def placed(values: Sequence[np.ndarray], filler_length: int, dtype: Any = None) -> list[np.ndarray]:
-            filler = np.zeros(filler_length, dtype or (values[0].dtype if values else np.float32))
+            filler = np.zeros(filler_length, dtype or np.result_type(*{own.dtype for own in values} or [np.float32]))
             return [filler if index is None else np.asarray(values[index], filler.dtype) for index in slots]
 
         indices = [-1 if index is None else index for index in slots]  # A filler reads the zero that is appended below.
         vision = next((own.vision for own in self._images(rows) if own), None)
+        per_action = {name: values.values for name, values in per_token.items() if isinstance(values, Spread)}
+        per_token = {name: values for name, values in per_token.items() if name not in per_action}
+        if per_action:
+            per_token["actions"] = [row.actions for row in rows]
         return RankBatch(
             placed([row.ids for row in rows], 2, np.int64),
             [1 if index is None else rows[index].prompt_length for index in slots],
-            {name: placed(values, 1) for name, values in per_token.items()},
+            {name: placed(values, 1, bool if name == "actions" else None) for name, values in per_token.items()},
+            {name: [0.0 if i is None else values[i] for i in slots] for name, values in per_action.items()},
             {name: np.append(values, np.zeros(1, values.dtype))[indices] for name, values in per_row.items()},
             {"temperature": self.temperature, "pack_trees": self.pack_trees, "vision": vision, **settings},
             [() if index is None else rows[index].images for index in slots] if vision else (),
+            experts and experts.placed(slots),
         )
+
+
+def for_driver(output: TensorDict | None, data: TensorDict) -> TensorDict | None:
+    """A rank's answer to `EngineCalls.infer`, with its rows end to end. The driver would join nested ones by row."""
+    if output is None or not tu.get(data, _FLAT_OUTPUTS):
+        return output
+    return tu.get_tensordict(_flat(output))
+
+
+def _flat(output: TensorDict) -> dict[str, Tensor]:
+    tensors = {name: value for name, value in output.items() if isinstance(value, Tensor)}
+    return {name: tensor.values() if tensor.is_nested else tensor for name, tensor in tensors.items()}
 
 
 def _result(output: Any) -> TensorDict:
@@ -193,13 +248,16 @@ def _nested(arrays: Sequence[np.ndarray], dtype: Any = None) -> Tensor:
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(values), torch.from_numpy(offsets))
 
 
-def _joined(arrays: Sequence[np.ndarray], dtype: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def _joined(arrays: Sequence[Any], dtype: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """The arguments of `np.split` that undo it."""
     return np.concatenate(arrays, dtype=dtype, casting="unsafe"), np.cumsum(list(map(len, arrays)))[:-1]
 
 
-def _unpack(ids: Any, prompt_lengths: Sequence[int], per_token: Mapping[str, Any], *rest: Any) -> RankBatch:
-    return RankBatch(np.split(*ids), prompt_lengths, {name: np.split(*own) for name, own in per_token.items()}, *rest)
+def _unpack(ids: Any, prompt_lengths: Sequence[int], per_token: Any, per_action: Any, *rest: Any) -> RankBatch:
+    def split(columns: Mapping[str, Any]) -> dict[str, list[np.ndarray]]:
+        return {name: np.split(*joined) for name, joined in columns.items()}
+
+    return RankBatch(np.split(*ids), prompt_lengths, split(per_token), split(per_action), *rest)
 
 
 def split_rows(tensor: Any) -> list[np.ndarray]:

@@ -11,7 +11,9 @@ from verl import DataProto
 from verl.trainer.ppo.core_algos import kl_penalty
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
 
+from verl_agentic.adapter.engine.mismatch import measure_mismatch
 from verl_agentic.episode import Array, Episode, Group
+from verl_agentic.rollout.layout import row_layouts
 from verl_agentic.training.mini_batch import KEPT
 
 PADDED_TOKENS = 2**20
@@ -40,11 +42,13 @@ def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, flo
 
     A replayed episode has nothing to compare: it keeps every token, with a weight of 1.
     """
-    sampled = _sampled(groups)
+    sampled = [episode for group in groups for episode in group.episodes if len(_old_logprobs(episode))]
     if not (episodes := [episode for episode in sampled if not episode.replayed]):
         return {}
     fields = {_WEIGHTS: _WEIGHTS} if settings.rollout_is else {}
     fields |= {KEPT: "response_mask"} if settings.rollout_rs else {}
+    if not fields:
+        return measure_mismatch(list(map(_old_logprobs, episodes)), list(map(_generator_logprobs, episodes)))
     slices, unnormalized = list(_slices(episodes)), {**settings, "rollout_is_batch_normalize": False}
     metrics = _merged([_correct(own, unnormalized, fields) for own in slices], slices, settings.rollout_is)
     if settings.rollout_is and settings.rollout_is_batch_normalize:
@@ -56,6 +60,16 @@ def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, flo
 
 def _sampled(groups: Sequence[Group]) -> list[Episode]:
     return [episode for group in groups for episode in group.episodes if episode.action_tokens]
+
+
+def _old_logprobs(episode: Episode) -> Array:
+    """The pass has stored a number for each action token, so they need not be counted."""
+    return np.asarray(episode.arrays["old_logprobs"])
+
+
+def _generator_logprobs(episode: Episode) -> np.ndarray:
+    rows = [row.sampled_logprobs for row in row_layouts(episode, as_sampled=True)]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows)
 
 
 def _slices(episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
@@ -70,10 +84,9 @@ def _slices(episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
 def _correct(episodes: Sequence[Episode], settings: Any, fields: dict[str, str]) -> dict[str, float]:
     """Stores each of verl's `fields` as an array. verl sees an episode as one sequence of its action tokens."""
     old = [_tensor(episode.array("old_logprobs")) for episode in episodes]
-    sampled = [[segment.logprobs for turn in episode.turns for segment in turn.action] for episode in episodes]
     rows = {
         "old_log_probs": old,
-        "rollout_log_probs": [_tensor(np.concatenate(runs)) for runs in sampled],
+        "rollout_log_probs": [_tensor(_generator_logprobs(episode)) for episode in episodes],
         "response_mask": list(map(torch.ones_like, old)),
     }
     gap = (torch.cat(old).exp() - torch.cat(rows["rollout_log_probs"]).exp()).abs()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from omegaconf import DictConfig
 from verl_agentic.adapter.engine import corrections
 from verl_agentic.adapter.engine.batch import EngineCalls
 from verl_agentic.adapter.engine.loss import EngineLoss
+from verl_agentic.adapter.engine.router_replay import GeneratorsReplay, NoReplay, RecordedReplay
 from verl_agentic.episode import Array, Episode, Group
 from verl_agentic.plugin.base import Need
 from verl_agentic.recipe.recipe import Recipe, load_vision
+from verl_agentic.recipe.router_replay import experts_shape, replay_mode
 from verl_agentic.training.engine import Metrics, PerToken
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.rows import Row
@@ -56,6 +59,7 @@ class VerlEngine:
         self._calls = EngineCalls(workers.ranks, _row_multiple(config), recipe.pack_trees, self.temperature, vision)
         self._reference_calls = replace(self._calls, ranks=workers.reference_ranks or workers.ranks)
         self._critic_calls = replace(self._calls, ranks=workers.critic_ranks or workers.ranks)
+        self._policy = _with_router_replay(config, self._calls, workers.policy_forward)
         self._critic_is_updating = False
         self._entropy = bool(actor.calculate_entropy or actor.entropy_coeff or Need.ENTROPY in recipe.needs())
         workers.set_loss(
@@ -65,17 +69,19 @@ class VerlEngine:
     def sync_generator(self) -> None:
         self._end_critic_updates()
         self._workers.sync_generator()
+        self._policy.end_step()
 
     def logprobs(self, rows: Sequence[Row]) -> PerToken:
-        return self._calls.infer(self._workers.policy_forward, rows, calculate_entropy=False)["log_probs"]
+        return self._policy.infer(rows, calculate_entropy=False)["log_probs"]
 
     def logprobs_and_entropy(self, rows: Sequence[Row]) -> tuple[PerToken, PerToken]:
-        outputs = self._calls.infer(self._workers.policy_forward, rows, calculate_entropy=True)
+        outputs = self._policy.infer(rows, calculate_entropy=True)
         return outputs["log_probs"], outputs["entropy"]
 
     def reference_logprobs(self, rows: Sequence[Row]) -> PerToken:
         settings = {"calculate_entropy": False, "no_lora_adapter": self._workers.reference_is_base}
-        return self._reference_calls.infer(self._workers.reference_forward, rows, **settings)["log_probs"]
+        experts = self._policy.own_choice(rows) if self._workers.reference_is_base else None
+        return self._reference_calls.infer(self._workers.reference_forward, rows, experts, **settings)["log_probs"]
 
     def values(self, rows: Sequence[Row]) -> PerToken:
         return self._critic_calls.infer(self._workers.critic_forward, rows)["values"]
@@ -96,14 +102,22 @@ class VerlEngine:
 
     def update_policy(self, batch: MiniBatch, ends_step: bool) -> Metrics:
         self._end_critic_updates()
-        update = self._workers.policy_update
-        return self._calls.train(update, batch, calculate_entropy=self._entropy, ends_step=ends_step)
+        update, experts = self._workers.policy_update, self._policy.experts(batch.rows)
+        metrics = self._calls.train(update, batch, experts, calculate_entropy=self._entropy, ends_step=ends_step)
+        if experts and experts.rows:
+            metrics["router_replay/rows"] = fmean(map(bool, experts.rows))
+        return metrics
 
     def _end_critic_updates(self) -> None:
         """The critic gets no mini-batch without rows, so it may not have been told that its step has ended."""
         if self._critic_is_updating:
             self._critic_is_updating = False
             self._workers.end_critic_updates()
+
+
+def _with_router_replay(config: DictConfig, calls: EngineCalls, forward: Method) -> NoReplay:
+    replay = {"R2": RecordedReplay, "R3": GeneratorsReplay}.get(replay_mode(config))
+    return replay(calls, forward, experts_shape(config)) if replay else NoReplay(calls, forward)
 
 
 def _row_multiple(config: DictConfig) -> int:
