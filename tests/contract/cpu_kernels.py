@@ -2,6 +2,8 @@
 
 import torch
 from vllm import _custom_ops
+from vllm.model_executor.layers.fused_moe.cpu_fused_moe import CPUFusedMOE
+from vllm.model_executor.models.utils import extract_layer_index
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 
@@ -36,3 +38,16 @@ class Worker(CPUWorker):
         _custom_ops.cpu_attn_reshape_and_cache = store
         _custom_ops.cpu_attention_with_kv_cache = attend
         super().__init__(*args, **kwargs)
+        if self.model_config.enable_return_routed_experts:
+            self._report_experts()
+
+    def _report_experts(self):
+        """On a GPU a layer's router does this. The CPU's kernel chooses the experts by itself."""
+        forward = CPUFusedMOE.forward_torch
+
+        def reporting(kernel, layer, hidden, weights, experts, *rest):
+            if self.model_runner.routed_experts_initialized:
+                self.model_runner.routed_experts_capturer.capture(extract_layer_index(layer.layer_name), experts)
+            return forward(kernel, layer, hidden, weights, experts, *rest)
+
+        CPUFusedMOE.forward_torch = reporting

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import replace
+from functools import cached_property
 from types import SimpleNamespace
 from unittest import mock
 
@@ -21,17 +22,17 @@ JOB = SimpleNamespace(get_job_id=lambda: f"contract{os.getpid()}")
 class Served:
     """verl's client and router and our server, with plain calls in place of Ray's."""
 
-    def __init__(self, model, *overrides):
+    def __init__(self, model, *overrides, reports_experts=False):
         from verl.workers.rollout.llm_server import LLMServerClient
         from verl.workers.rollout.replica import RolloutMode
         from verl.workers.rollout.router import GlobalRequestLoadBalancer
 
         from verl_agentic.adapter.vllm_server import VllmServer
-        from verl_agentic.cpu_inference import CpuGenerator
 
         keys = [*ON_CPU, f"actor_rollout_ref.model.path={model}", "actor_rollout_ref.rollout.load_format=auto"]
         config = load_recipe(RECIPE, [*keys, *overrides]).config
         worker = config.actor_rollout_ref
+        worker.rollout.enable_rollout_routing_replay = reports_experts  # A recipe would need Megatron for it.
         with (
             mock.patch("ray.get_runtime_context", return_value=JOB),
             mock.patch("ray.util.get_node_ip_address", return_value="127.0.0.1"),
@@ -42,7 +43,13 @@ class Served:
         self.run(self.server.launch_server())
         router = GlobalRequestLoadBalancer({"only": Handle(self.server)})
         self.generator = ServerGenerator(LLMServerClient(config, Handle(router)), seeded=True)
-        self.reference = CpuGenerator.load(model, dtype="float32")
+        self.model = model
+
+    @cached_property
+    def reference(self):
+        from verl_agentic.cpu_inference import CpuGenerator
+
+        return CpuGenerator.load(self.model, dtype="float32")
 
     def sample(self, sampling, prompt=PROMPT):
         return self.run(self.generator.generate(prompt, sampling, "route"))

@@ -77,8 +77,8 @@ class RecordedReplay(NoReplay):
         self._recorded.clear()
 
     def _record(self, rows: Sequence[Row], **settings: Any) -> Outputs:
-        """verl records in a pass that is given no experts, and only in a pass of its own."""
-        outputs = self.calls.infer(self.forward, rows, pack_trees=False, **settings)
+        """verl records in a pass that is given no experts."""
+        outputs = self.calls.infer(self.forward, rows, **settings)
         for row, experts in zip(rows, outputs.pop(ROUTED_EXPERTS), strict=True):
             narrow = experts.astype(np.min_scalar_type(experts.max()))
             self._recorded[_key(row)] = Routing(np.dtype((narrow.dtype, narrow.shape[1:])), 0, narrow.tobytes(), b"")

@@ -56,10 +56,10 @@ class VerlEngine:
         self.pause_generator, self.shift_weights = workers.pause_generator, workers.shift_weights
         self._workers, self._algorithm, self._kl_controller = workers, config.algorithm, kl_controller
         vision = cache(partial(load_vision, config))
-        self._calls = EngineCalls(workers.ranks, _row_multiple(config), recipe.pack_trees, self.temperature, vision)
-        self._reference_calls = replace(self._calls, ranks=workers.reference_ranks or workers.ranks)
-        self._critic_calls = replace(self._calls, ranks=workers.critic_ranks or workers.ranks)
-        self._policy = _with_router_replay(config, self._calls, workers.policy_forward)
+        calls = EngineCalls(workers.ranks, _row_multiple(config), recipe.pack_trees, self.temperature, vision)
+        self._reference_calls = replace(calls, ranks=workers.reference_ranks or workers.ranks)
+        self._critic_calls = replace(calls, ranks=workers.critic_ranks or workers.ranks)
+        self._policy = _with_router_replay(config, calls, workers.policy_forward)
         self._critic_is_updating = False
         self._entropy = bool(actor.calculate_entropy or actor.entropy_coeff or Need.ENTROPY in recipe.needs())
         workers.set_loss(
@@ -102,8 +102,8 @@ class VerlEngine:
 
     def update_policy(self, batch: MiniBatch, ends_step: bool) -> Metrics:
         self._end_critic_updates()
-        update, experts = self._workers.policy_update, self._policy.experts(batch.rows)
-        metrics = self._calls.train(update, batch, experts, calculate_entropy=self._entropy, ends_step=ends_step)
+        calls, update, experts = self._policy.calls, self._workers.policy_update, self._policy.experts(batch.rows)
+        metrics = calls.train(update, batch, experts, calculate_entropy=self._entropy, ends_step=ends_step)
         if experts and experts.rows:
             metrics["router_replay/rows"] = fmean(map(bool, experts.rows))
         return metrics
@@ -116,8 +116,10 @@ class VerlEngine:
 
 
 def _with_router_replay(config: DictConfig, calls: EngineCalls, forward: Method) -> NoReplay:
-    replay = {"R2": RecordedReplay, "R3": GeneratorsReplay}.get(replay_mode(config))
-    return replay(calls, forward, experts_shape(config)) if replay else NoReplay(calls, forward)
+    if not (replay := {"R2": RecordedReplay, "R3": GeneratorsReplay}.get(replay_mode(config))):
+        return NoReplay(calls, forward)
+    # Rows may have taken other experts for the tokens that they share.
+    return replay(replace(calls, pack_trees=False), forward, experts_shape(config))
 
 
 def _row_multiple(config: DictConfig) -> int:
