@@ -37,8 +37,11 @@ class Talker(Agent):
             await live.write("Written.", trained=False)
         else:
             context = {0: await live.opening(), 3: [{"role": "user", "content": "Again."}]}.get(turns)
-            await live.generate(context, max_tokens=24)
-        live.end() if turns == 3 else live.reply([{"role": "user", "content": "Go on."}])
+            await live.generate(context, max_tokens=24, cut_off_ends=False)
+        if turns == 3:
+            live.end()
+        else:
+            live.reply([{"role": "user", "content": "Go on."}])
 
 
 async def with_forks(tree):

@@ -29,7 +29,8 @@ def test_a_compact_tree_has_the_same_rows_metrics_and_file(tmp_path, label):
     assert any(episode.parent for episode in arrays.episodes)
 
     before, after = MiniBatch.of([lists]), MiniBatch.of([arrays])
-    np.testing.assert_equal(after.per_token, before.per_token)
+    for name, values in before.per_token.items():
+        np.testing.assert_equal(list(after.per_token[name]), list(values))
     np.testing.assert_equal([row.ids for row in after.rows], [row.ids for row in before.rows])
     assert summarize([arrays], ["default"]) == summarize([lists], ["default"])
     write_groups(tmp_path / "trees.jsonl", [arrays], 1)

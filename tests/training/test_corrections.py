@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 from tests.kit.episodes import random_groups
 
 pytestmark = pytest.mark.slow
+UNCORRECTED = {"rollout_rs": None, "rollout_is_batch_normalize": False}
 
 
 @pytest.mark.parametrize("level", ["token", "sequence"])
@@ -31,3 +32,19 @@ def test_slices_give_what_the_whole_step_gives(level, monkeypatch):
     np.testing.assert_allclose(sliced, whole, rtol=1e-5)
     exact = [name for name in whole_metrics if not name.endswith(("_std", "_eff_sample_size"))]
     assert {name: metrics[name] for name in exact} == pytest.approx({n: whole_metrics[n] for n in exact}, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("gap", [0.0, 0.01, 3.0])
+def test_without_a_correction_the_metrics_are_still_verls(gap):
+    from verl_agentic.adapter.engine import corrections
+
+    groups, rng = random_groups(tasks=20, rebuilt=True), np.random.default_rng(0)
+    for episode in (episode for group in groups for episode in group.episodes):
+        sampled = np.concatenate([turn.logprobs for turn in episode.turns])
+        episode.arrays["old_logprobs"] = sampled + rng.normal(0, gap, len(sampled))
+    groups[0].episodes[0].replayed = True
+    ours, verls = (
+        corrections.correct_for_rollout(groups, OmegaConf.create(UNCORRECTED | {"rollout_is": level}))
+        for level in (None, "token")
+    )
+    assert ours == pytest.approx({name: verls[name] for name in verls if "rollout_is" not in name}, 1e-4, 1e-6)

@@ -1,8 +1,10 @@
 """Router replay: each token's experts reach its rank, and a row that no request routed is left to the routers."""
 
+import asyncio
 import json
 import pickle
 import random
+import shutil
 import zlib
 from types import SimpleNamespace
 
@@ -11,10 +13,11 @@ import pytest
 from omegaconf import OmegaConf
 
 from tests.end_to_end.runs import TOY
+from tests.guards.helpers import ALLOW, RESAMPLE, Deciding
 from tests.kit.episodes import random_groups
 from tests.kit.mocks import ADD, ANSWER, Growing, adder
 from tests.kit.scripted import ScriptedGenerator, grow_groups
-from verl_agentic import Agent, Segment
+from verl_agentic import Agent, Context, Segment
 from verl_agentic.adapter.server_generator import ServerGenerator
 from verl_agentic.errors import InputError, TrainingError
 from verl_agentic.recipe.load import load_recipe
@@ -38,8 +41,8 @@ def experts_of(ids):
 class Routed(ScriptedGenerator):
     """New weights abort a third of its requests, and it samples past a stop string."""
 
-    def __init__(self):
-        super().__init__(None)
+    def __init__(self, chat=None):
+        super().__init__(None, chat)
         self.said = {}
 
     async def generate(self, prompt, sampling, route=""):
@@ -59,8 +62,6 @@ async def with_forks(tree):
 
 
 def grow(seed=0, **keys):
-    from verl_agentic import Context
-
     keys = {"tools": [adder()], "strategy": Growing(function=with_forks), **keys}
     return grow_groups(Routed(), size=4, context=Context(seed=seed), **keys)
 
@@ -103,6 +104,13 @@ def test_the_next_request_routes_written_turns_and_rebuilt_contexts():
     assert not any(row.routing for row in rows_of(grow(agent=Interrupted(trained=True), strategy={"name": "flat"})))
 
 
+def test_a_turn_that_a_guard_rejected_keeps_the_experts_of_the_turns_before_it():
+    guard = Deciding(decide=lambda call, history: RESAMPLE if history.attempts else ALLOW)
+    groups = grow(guards=[guard], strategy={"name": "flat"})
+    assert any(not episode.counted for episode in groups[0].episodes)
+    assert_routed(rows_of(groups))
+
+
 def replayed(episode):
     episode.replayed = True
 
@@ -134,8 +142,6 @@ def test_no_episode_file_keeps_them(tmp_path):
 
 @pytest.mark.parametrize("given", [None, 3, 4, 6])
 def test_a_server_is_asked_only_for_new_tokens_and_must_route_them_all(given):
-    import asyncio
-
     async def generate(route, prompt_ids, sampling_params):
         assert sampling_params["routed_experts_prompt_start"] == 2
         output = {"token_ids": [1, 2], "log_probs": [0.0, 0.0], "stop_reason": "completed", "extra_fields": {}}
@@ -154,8 +160,6 @@ def test_a_server_is_asked_only_for_new_tokens_and_must_route_them_all(given):
 
 @pytest.fixture
 def recipe(tiny_model_path, tmp_path):
-    import shutil
-
     config = shutil.copytree(tiny_model_path, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_experts_per_tok": 2}))
     return lambda *keys: load_recipe(TOY, ["backend=megatron", f"actor_rollout_ref.model.path={config.parent}", *keys])

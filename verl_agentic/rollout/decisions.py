@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from verl_agentic.episode import Episode, Group, Segment, StopReason, Turn
+from verl_agentic.rollout.routing import with_routing_of
 
 DECISIONS = "guard_decisions"
 """The label that lists them. Each has `turn`, `guard` and `verdict`, and may have `call`, `reason` and `details`.
@@ -43,7 +44,7 @@ def as_rejected(episode: Episode, number: int, inherited: int) -> Episode:
     if earlier and (prompt := earlier[0].prompt):
         before = [prompt, *(segment for past in earlier for segment in past.segments)]
         ids, images = [token for each in before for token in each.ids], [one for each in before for one in each.images]
-        turn = replace(turn, prompt=Segment("prompt", ids, images=images))
+        turn = replace(turn, prompt=Segment("prompt", ids, images=images), action=with_routing_of(before, turn.action))
     if turn.context is None:
         turn = replace(turn, context=Episode("", episode.turns[:-1]).messages())
     labels = {"caller": episode.id, REJECTED: True}

@@ -1,6 +1,7 @@
 """Keeps the experts that the generator chose, for router replay. Each token's are kept once in a row."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,3 +38,34 @@ def whole_routing(segments: Sequence[Segment], tokens: int) -> tuple[Routing, ..
             parts.append(routing)
             routed = routing.end
     return tuple(parts) if routed == tokens - 1 else ()
+
+
+def with_routing_of(before: Sequence[Segment], action: Sequence[Segment]) -> list[Segment]:
+    """An action that takes over the experts of the segments before it, as those are made into one prompt."""
+    earlier = b"".join(own.routing.context + own.routing.predictors for own in before if own.routing)
+    return [
+        replace(own, routing=replace(own.routing, start=0, context=earlier + own.routing.context))
+        if earlier and own.routing and own.routing.start * own.routing.token.itemsize == len(earlier)
+        else own
+        for own in action
+    ]
+
+
+@dataclass
+class RoutedRequests:
+    """For an agent that makes its own requests, and only afterwards says what its rows are."""
+
+    seen: dict[bytes, bytes]
+    _requests: list[tuple[list[int], np.ndarray]] = field(default_factory=list)
+
+    def add(self, ids: list[int], experts: Sequence[np.ndarray]) -> None:
+        """A prompt with its sampled tokens, and their experts in consecutive parts."""
+        if experts:
+            self._requests.append((ids, np.concatenate(experts)))
+
+    def routing(self, row: list[int], sampled: int, routed: int) -> Routing | None:
+        """For the row's last `sampled` tokens, from the first request that had all of the row."""
+        for ids, experts in self._requests:
+            if ids[: len(row)] == row:
+                return routing_of(experts[routed : len(row) - 1], routed, sampled, self.seen)
+        return None
