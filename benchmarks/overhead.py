@@ -50,7 +50,7 @@ def _measure(code: Path, tasks: int) -> dict[str, Any]:
         subprocess.run(command, cwd=code, env=environment, stdout=sys.stderr, check=True)
         small, large = json.load(result)
     cost = [(step["driver_s"] + step["workers_s"]) / step["tasks"] for step in (small, large)]
-    return large | {"linearity": cost[0] / cost[1]}
+    return large | {"linearity": cost[0] / cost[1], "small_step_waiting_s": small["waiting_s"]}
 
 
 def _check_same(old: dict[str, Any], new: dict[str, Any]) -> None:

@@ -12,7 +12,13 @@ import torch
 from verl.protocol import BatchData
 from verl.utils import tensordict_utils as tu
 
-from verl_agentic.adapter.engine import batch
+try:
+    from verl_agentic.adapter.engine.outputs import for_driver
+except ImportError:
+
+    def for_driver(output: Any, data: Any) -> Any:
+        """The baseline's ranks hand verl's output on as it is."""
+        return output
 
 
 @dataclass
@@ -52,7 +58,7 @@ class Ranks:
             self.digests.append(digest.hexdigest())
 
     def _answer(self, share: Any) -> Any:
-        """As `ModelWorker.infer_batch` gives it. The baseline's hands on verl's output as it is."""
+        """As `ModelWorker.infer_batch` gives it."""
         with self._as_a_rank():
             data, jagged = share.get(), torch.nested.nested_tensor_from_jagged
             ids = data["input_ids"]
@@ -60,7 +66,7 @@ class Ranks:
                 name: -torch.rand(len(ids.values()), generator=self._random) for name in ("log_probs", "entropy")
             }
             output = tu.get_tensordict({name: jagged(values, ids.offsets()) for name, values in numbers.items()})
-            return ray.put(batch.for_driver(output, data) if hasattr(batch, "for_driver") else output)
+            return ray.put(for_driver(output, data))
 
     @contextmanager
     def _as_a_rank(self) -> Iterator[None]:

@@ -13,7 +13,6 @@ import json
 import resource
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -96,7 +95,8 @@ def _step(recipe: Recipe, workers: Any) -> dict[str, Any]:
     from verl_agentic.adapter.engine.verl_engine import VerlEngine, WorkerMethods
 
     tasks, context, ranks = recipe.train_tasks, Context(), Ranks(RANKS)
-    generator, order = Searcher.of(load_chat(recipe.config)), TaskOrder({"default": tasks}, {"default": 1.0}, 0, False)
+    generator = Searcher.of(load_chat(recipe.config), requests=EPISODES * TURNS)
+    order = TaskOrder({"default": tasks}, {"default": 1.0}, 0, False)
     methods = WorkerMethods(
         RANKS,
         set_loss=lambda loss: None,
@@ -108,32 +108,38 @@ def _step(recipe: Recipe, workers: Any) -> dict[str, Any]:
     run = Run(recipe, order, VerlEngine(recipe, methods), generator, workers)
     workers.grow(generator, tasks[:WORKERS], context)  # Starts every process.
     stages: dict[str, float] = {}
-    watchers: list[threading.Thread] = []
+    collects: list[float] = []
+    last_grown = 0.0
+
+    def clock() -> float:
+        return time.process_time() - ranks.seconds - start
 
     def end_stage(name: str) -> None:
-        stages[name] = time.process_time() - ranks.seconds - start - sum(stages.values())
+        stages[name] = clock() - sum(stages.values())
 
     def start_trees(*arguments: Any) -> Any:
         end_stage("picking tasks")
-        tickets = type(workers).start(workers, *arguments)
-        watchers.append(threading.Thread(target=await_last_tree, args=[[workers._calls[each] for each in tickets]]))
-        watchers[0].start()
-        return tickets
+        collects.append(clock())
+        return type(workers).start(workers, *arguments)
 
-    def await_last_tree(calls: list[Any]) -> None:
-        while calls:  # A reference that was held on to would keep its tree in the object store.
-            _, calls[:] = ray.wait(calls, num_returns=min(16, len(calls)), fetch_local=False)
-        end_stage("receiving trees")
+    def collect(tickets: Any, wait: bool) -> Any:
+        """If all trees are grown by now, GPUs may have been idle for all of the last call, so that counts too."""
+        nonlocal last_grown
+        calls = [workers._calls[ticket] for ticket in tickets]
+        growing = ray.wait(calls, num_returns=len(calls), timeout=0, fetch_local=False)[1]
+        collects.append(clock())
+        last_grown = collects[-1 if growing else -2]
+        return type(workers).collect(workers, tickets, wait)
 
     def end_rollouts() -> None:
-        watchers[0].join()
+        stages["receiving trees"] = last_grown - sum(stages.values())
         end_stage("last trees and rewards")
 
     def workers_seconds() -> float:
         return sum(ray.get([actor.__ray_call__.remote(lambda _: time.process_time()) for actor in workers.actors]))
 
     idle_gb, workers_before, children_before = _peak_gb(), workers_seconds(), _children_seconds()
-    with mock.patch.object(workers, "start", start_trees):
+    with mock.patch.multiple(workers, start=start_trees, collect=collect):
         start = time.process_time()
         rolled_out, metrics = train_step(run, 1)
         end_stage("state and metrics")

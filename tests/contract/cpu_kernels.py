@@ -2,6 +2,7 @@
 
 import torch
 from vllm import _custom_ops
+from vllm.config import set_current_vllm_config
 from vllm.model_executor.layers.fused_moe.cpu_fused_moe import CPUFusedMOE
 from vllm.model_executor.models.utils import extract_layer_index
 from vllm.v1.worker.cpu_worker import CPUWorker
@@ -48,6 +49,7 @@ class Worker(CPUWorker):
         def reporting(kernel, layer, hidden, weights, experts, *rest):
             if self.model_runner.routed_experts_initialized:
                 self.model_runner.routed_experts_capturer.capture(extract_layer_index(layer.layer_name), experts)
-            return forward(kernel, layer, hidden, weights, experts, *rest)
+            with set_current_vllm_config(self.vllm_config):  # It builds its activation anew in each call.
+                return forward(kernel, layer, hidden, weights, experts, *rest)
 
         CPUFusedMOE.forward_torch = reporting

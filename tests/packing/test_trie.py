@@ -74,3 +74,13 @@ def test_groups_stay_whole_where_they_fit():
 def test_zero_parts_are_refused():
     with pytest.raises(ValueError, match="0 parts"):
         split_evenly([np.arange(3)], 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_comparing_rows_in_windows_changes_no_tree(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    trunk = rng.integers(2, size=30)
+    rows = [np.append(trunk[: rng.integers(31)], rng.integers(2, size=rng.integers(3))) for _ in range(40)]
+    whole = pack(rows), split_evenly(rows, 3)
+    monkeypatch.setattr("verl_agentic.training.packing._WINDOW", 2)
+    np.testing.assert_equal((vars(pack(rows)), split_evenly(rows, 3)), (vars(whole[0]), whole[1]))

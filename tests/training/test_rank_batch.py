@@ -51,11 +51,12 @@ def test_a_rank_spreads_the_numbers_as_the_driver_would():
         assert given.dtype == expected[name].dtype and given.equal(expected[name])
 
 
-def test_flat_outputs_give_each_row_what_nested_ones_do():
+def test_outputs_as_arrays_give_each_row_what_tensors_do():
     from verl.protocol import BatchData
     from verl.utils import tensordict_utils as tu
 
-    from verl_agentic.adapter.engine.batch import EngineCalls, for_driver
+    from verl_agentic.adapter.engine.batch import EngineCalls
+    from verl_agentic.adapter.engine.outputs import for_driver
 
     def forward(answer, batch):
         shares = [share.get() for share in batch.chunk(5)]

@@ -179,7 +179,7 @@ class Ranks:
         from verl.protocol import BatchData
         from verl.utils import tensordict_utils as tu
 
-        from verl_agentic.adapter.engine.batch import for_driver
+        from verl_agentic.adapter.engine.outputs import for_driver
 
         def answer(data):
             ids = data["input_ids"]

@@ -23,6 +23,13 @@ def check_numbers(groups: Sequence[Group], source: object) -> None:
                 )
 
 
+def check_finite(groups: Sequence[Group], source: object) -> None:
+    """`check_numbers` for the core's own arrays, whose names and lengths are right."""
+    arrays = (value for group in groups for episode in group.episodes for value in episode.arrays.values())
+    if not all(map(_is_finite, arrays)):
+        check_numbers(groups, source)
+
+
 def _first_fault(episode: Episode) -> tuple[str, str] | None:
     """The name of what is wrong, and how it is wrong."""
     for name in (*episode.arrays, *episode.tables):

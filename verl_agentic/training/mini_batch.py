@@ -103,7 +103,7 @@ class MiniBatch:
         from torch.nn.utils.rnn import pad_sequence
 
         tokens = {
-            name: pad_sequence([torch.from_numpy(row) for row in values], batch_first=True)
+            name: pad_sequence([torch.tensor(row) for row in values], batch_first=True)
             for name, values in self.per_token.items()
         }
         tokens["turn"] = tokens["turn"].long()

@@ -7,12 +7,14 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
 PART_COST = 64
 """What one more micro-batch costs, in tokens. A prefix shorter than this is not worth an extra cut."""
+_WINDOW = 512
+"""Rows are compared in growing windows of tokens, as much of a row lies after where it leaves the others."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,7 @@ class _Walk:
     """The rows in depth-first order. `shared`, `totals` and all cuts count rows in that order."""
 
     def __init__(self, rows: Sequence[np.ndarray]) -> None:
-        # Big-endian bytes sort as the ids do, and compare much faster than lists.
-        self.order = sorted(range(len(rows)), key=lambda index: np.asarray(rows[index], dtype=">u8").tobytes())
+        self.order = _sorted(rows, range(len(rows)))
         walked = [rows[index] for index in self.order]
         self.shared = [_common_length(*pair) for pair in pairwise([np.empty(0), *walked])]
         added = (len(row) - shared for row, shared in zip(walked, self.shared, strict=True))
@@ -110,7 +111,22 @@ class _Walk:
         return [sorted(self.order[start:stop]) for start, stop in pairwise(cuts)]
 
 
+def _sorted(rows: Sequence[np.ndarray], indices: Sequence[int], start: int = 0) -> list[int]:
+    """Those of rows that agree before `start`."""
+    end, order = 4 * start + _WINDOW, []
+    # Big-endian bytes sort as the ids do, and compare much faster than lists.
+    keys = {index: np.asarray(rows[index][start:end], dtype=">u8").tobytes() for index in indices}
+    for key, run in groupby(sorted(indices, key=keys.__getitem__), keys.__getitem__):
+        tied = list(run)
+        order += _sorted(rows, tied, end) if key and len(tied) > 1 else tied
+    return order
+
+
 def _common_length(first: np.ndarray, second: np.ndarray) -> int:
-    length = min(len(first), len(second))
-    differs = first[:length] != second[:length]
-    return int(differs.argmax()) if differs.any() else length
+    length, end = min(len(first), len(second)), 0
+    while end < length:
+        start, end = end, min(4 * end + _WINDOW, length)
+        differs = first[start:end] != second[start:end]
+        if differs[place := int(differs.argmax())]:
+            return start + place
+    return length

@@ -1,12 +1,13 @@
 """The engine's forward passes before advantages. Each leaves its numbers in the episodes' `arrays`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from verl_agentic.episode import Episode, Group
 from verl_agentic.plugin.base import Need
-from verl_agentic.training.checks import check_numbers
+from verl_agentic.training.checks import check_finite
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.engines import Engines
 from verl_agentic.training.rows import by_episode, changes_context, episode_rows, rows_of, store
@@ -22,12 +23,12 @@ def add_old_logprobs(run: Run, groups: Sequence[Group]) -> Metrics:
         logprobs, entropy = run.engine.logprobs_and_entropy(rows)
         store("old_logprobs", groups, rows, logprobs)
         store("old_entropy", groups, rows, entropy)
-        metrics["actor/entropy"] = float(np.concatenate([episode.arrays["old_entropy"] for episode in episodes]).mean())
+        metrics["actor/entropy"] = _mean([episode.arrays["old_entropy"] for episode in episodes])
     if run.recipe.training.trusts_generator:
         store("old_logprobs", groups, rows, [row.rollout_logprobs for row in rows])
     elif old_pass:
         metrics |= run.engine.correct_for_generator(groups)
-    check_numbers(groups, "pass for old log-probabilities")
+    check_finite(groups, "pass for old log-probabilities")
     return metrics
 
 
@@ -49,6 +50,10 @@ def add_kl_penalty(engine: Engine | Engines, groups: Sequence[Group]) -> Metrics
         rows = [row for episode in changed for row in episode_rows(episode)]
         logprobs |= by_episode(changed, rows, engine.logprobs(rows))
     return engine.penalize_divergence(groups, logprobs)
+
+
+def _mean(arrays: Sequence[Any]) -> float:
+    return float(sum(map(np.add.reduce, arrays))) / sum(map(len, arrays))
 
 
 def _needs_old_pass(run: Run, episodes: Sequence[Episode]) -> bool:

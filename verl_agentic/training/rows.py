@@ -115,7 +115,7 @@ def by_episode(episodes: Iterable[Episode], rows: Sequence[Row], values: Iterabl
     parts: dict[Episode, dict[int, np.ndarray]] = {episode: {} for episode in episodes}
     for row, response in zip(rows, values, strict=True):  # An episode may be listed twice.
         parts[row.episode][row.span.start] = response[: len(row.actions)][row.actions]
-    return {episode: np.concatenate([*own.values()] or [[]], dtype=np.float64) for episode, own in parts.items()}
+    return {episode: np.concatenate([np.empty(0), *own.values()]) for episode, own in parts.items()}
 
 
 def store(name: str, groups: Iterable[Group], rows: Sequence[Row], values: Iterable[np.ndarray]) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from verl.utils import tensordict_utils as tu
 from verl.utils.metric import reduce_metrics
 
 from verl_agentic.adapter.engine.experts import ROUTED_EXPERTS, Experts
+from verl_agentic.adapter.engine.outputs import AS_ARRAYS, output_rows
 from verl_agentic.errors import TrainingError
 from verl_agentic.training.loss import spread_table
 from verl_agentic.training.mini_batch import MiniBatch
@@ -29,7 +29,6 @@ TABLE_PREFIX = "agentic_table/"
 """The prefix of the episodes' tables, each flattened over its row's action tokens."""
 CANDIDATE_IDS = "candidate_ids"
 _INT64 = ("response_mask", "loss_mask", f"{LOSS_PREFIX}turn")
-_FLAT_OUTPUTS = "flat_outputs"
 
 
 class RankBatch(DataProtoFuture):
@@ -128,20 +127,16 @@ class EngineCalls:
     ) -> dict[str, list[np.ndarray]]:
         """Each output of a forward pass over each row's response, and any experts that it recorded over the row."""
         slots = self._slots(rows)
-        settings = {"compute_loss": False, _FLAT_OUTPUTS: True, **settings}
+        settings = {"compute_loss": False, AS_ARRAYS: True, **settings}
         data = self._batch(rows, slots, {"loss_mask": [row.actions for row in rows]}, {}, settings, experts)
-        ends = dict(zip(slots, accumulate(2 if i is None else len(rows[i].ids) for i in slots), strict=True))
-        spans = [(ends[index] - len(row.ids), row.prompt_length, ends[index]) for index, row in enumerate(rows)]
+        lengths = [2 if index is None else len(rows[index].ids) for index in slots]
+        places = {index: place for place, index in enumerate(slots)}
         outputs = {}
-        for name, value in _flat(_result(method(data))).items():
-            if len(value) != max(ends.values()):
-                raise TrainingError(f"the engine gave {len(value)} {name} for {max(ends.values())} tokens")
+        for name, whole in output_rows(_result(method(data)), lengths).items():
             if name == ROUTED_EXPERTS:
-                whole = value.cpu().numpy()
-                outputs[name] = [whole[start:end] for start, _, end in spans]
+                outputs[name] = [whole[places[index]] for index in range(len(rows))]
             else:  # The output at a position belongs to the token after it.
-                whole = value.float().cpu().numpy()
-                outputs[name] = [whole[start + prompt - 1 : end - 1] for start, prompt, end in spans]
+                outputs[name] = [whole[places[i]][row.prompt_length - 1 : -1] for i, row in enumerate(rows)]
         return outputs
 
     def train(
@@ -225,18 +220,6 @@ class EngineCalls:
         )
 
 
-def for_driver(output: TensorDict | None, data: TensorDict) -> TensorDict | None:
-    """A rank's answer to `EngineCalls.infer`, with its rows end to end. The driver would join nested ones by row."""
-    if output is None or not tu.get(data, _FLAT_OUTPUTS):
-        return output
-    return tu.get_tensordict(_flat(output))
-
-
-def _flat(output: TensorDict) -> dict[str, Tensor]:
-    tensors = {name: value for name, value in output.items() if isinstance(value, Tensor)}
-    return {name: tensor.values() if tensor.is_nested else tensor for name, tensor in tensors.items()}
-
-
 def _result(output: Any) -> TensorDict:
     """The critic's methods return a future."""
     return output if isinstance(output, TensorDict) else output.get()
@@ -248,16 +231,19 @@ def _nested(arrays: Sequence[np.ndarray], dtype: Any = None) -> Tensor:
     return torch.nested.nested_tensor_from_jagged(torch.from_numpy(values), torch.from_numpy(offsets))
 
 
-def _joined(arrays: Sequence[Any], dtype: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """The arguments of `np.split` that undo it."""
-    return np.concatenate(arrays, dtype=dtype, casting="unsafe"), np.cumsum(list(map(len, arrays)))[:-1]
+def _joined(arrays: Sequence[Any], dtype: Any = None) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The arguments of `_split` that undo it. Masks take a bit a token."""
+    values, ends = np.concatenate(arrays, dtype=dtype, casting="unsafe"), np.cumsum(list(map(len, arrays)))
+    return (np.packbits(values), ends, True) if values.dtype == bool else (values, ends, False)
+
+
+def _split(values: np.ndarray, ends: np.ndarray, is_mask: bool) -> list[np.ndarray]:
+    return np.split(np.unpackbits(values, count=ends[-1]).view(bool) if is_mask else values, ends[:-1])
 
 
 def _unpack(ids: Any, prompt_lengths: Sequence[int], per_token: Any, per_action: Any, *rest: Any) -> RankBatch:
-    def split(columns: Mapping[str, Any]) -> dict[str, list[np.ndarray]]:
-        return {name: np.split(*joined) for name, joined in columns.items()}
-
-    return RankBatch(np.split(*ids), prompt_lengths, split(per_token), split(per_action), *rest)
+    per_token, per_action = ({name: _split(*own[name]) for name in own} for own in (per_token, per_action))
+    return RankBatch(_split(*ids), prompt_lengths, per_token, per_action, *rest)
 
 
 def split_rows(tensor: Any) -> list[np.ndarray]:
