@@ -16,7 +16,7 @@ try:
     from verl_agentic.adapter.engine.outputs import for_driver
 except ImportError:
 
-    def for_driver(output: Any, data: Any) -> Any:
+    def for_driver(output: Any | None, data: Any) -> Any | None:
         """The baseline's ranks hand verl's output on as it is."""
         return output
 

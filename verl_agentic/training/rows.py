@@ -67,7 +67,7 @@ class Row:
         return table[self.span].astype(np.int64 if like.dtype.kind in "iu" else np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Spread(Sequence[np.ndarray]):
     """For each row, an array over its response that is made only when it is read, such as on the row's rank."""
 
