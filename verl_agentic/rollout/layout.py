@@ -58,6 +58,12 @@ def row_layouts(episode: Episode, as_sampled: bool) -> list[RowLayout]:
     return _rows(episode, as_sampled)
 
 
+def sampled_logprobs(episode: Episode) -> np.ndarray:
+    """The generator's, as of the last time that its rows were asked for, which spares a walk over its turns."""
+    rows = kept[1].rows if (kept := _kept.get(episode)) else _rows(episode, as_sampled=False)
+    return rows[0].sampled_logprobs if len(rows) == 1 else np.concatenate([row.sampled_logprobs for row in rows])
+
+
 def token_sums(episode: Episode) -> TokenSums:
     return layout.sums if (layout := _kept_layout(episode)) else _sums(episode)
 

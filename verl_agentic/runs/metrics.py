@@ -30,15 +30,19 @@ def _summarize(groups: Sequence[Group]) -> dict[str, float]:
     if not episodes:
         return metrics
     series: dict[str, list[float]] = defaultdict(list)
-    rewards, sums, results = dict[Episode, float](), list[TokenSums](), list[Result]()
+    rewards, sums, unusual = dict[Episode, float](), list[TokenSums](), list[Result]()
     for episode in episodes:
         rewards[episode] = episode.total_reward
         sums.append(token_sums(episode))
+        calls = 0
         for turn in episode.turns:
-            results += turn.results
+            calls += len(turn.calls)
+            for result in turn.results:
+                if result.status != "ok" or result.truncated:
+                    unusual.append(result)
         series["accuracy"].append(episode.accuracy)
         series["reward/mean"].append(rewards[episode])
-        series["tool_calls/mean"].append(episode.tool_calls)
+        series["tool_calls/mean"].append(calls)
         series["turns/mean"].append(len(episode.turns))
         series["tokens/response_mean"].append(sums[-1].response_tokens)
         series["episodes/forked"].append(episode.parent is not None)
@@ -55,7 +59,6 @@ def _summarize(groups: Sequence[Group]) -> dict[str, float]:
     metrics |= _guard_metrics([episode for episode in episodes if DECISIONS in episode.labels])
     stops = Counter(episode.stop for episode in episodes)
     metrics |= {f"stop/{reason}": stops[reason] / len(episodes) for reason in StopReason if reason != "failure"}
-    unusual = [result for result in results if result.status != "ok" or result.truncated]
     statuses = Counter(result.status for result in unusual)
     metrics |= {f"tool_calls/{status}": statuses[status] for status in ("invalid", "error", "timeout")}
     return metrics | {"tool_calls/truncated": sum(result.truncated for result in unusual)}

@@ -112,10 +112,13 @@ def episode_rows(episode: Episode, as_sampled: bool = False) -> Iterator[Row]:
 
 def by_episode(episodes: Iterable[Episode], rows: Sequence[Row], values: Iterable[np.ndarray]) -> dict[Episode, Array]:
     """Gathers `values`, which lie over all the episodes' rows, into an array over each episode's action tokens."""
-    parts: dict[Episode, dict[int, np.ndarray]] = {episode: {} for episode in episodes}
+    parts: dict[Episode, dict[int, Array]] = {episode: {} for episode in episodes}
     for row, response in zip(rows, values, strict=True):  # An episode may be listed twice.
-        parts[row.episode][row.span.start] = response[: len(row.actions)][row.actions]
-    return {episode: np.concatenate([np.empty(0), *own.values()]) for episode, own in parts.items()}
+        parts[row.episode][row.span.start] = response[: len(row.actions)][row.actions].astype(np.float64)
+    return {
+        episode: own[0] if len(own) == 1 else np.concatenate([np.empty(0), *own.values()])
+        for episode, own in parts.items()
+    }
 
 
 def store(name: str, groups: Iterable[Group], rows: Sequence[Row], values: Iterable[np.ndarray]) -> None:

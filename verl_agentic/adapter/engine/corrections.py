@@ -13,7 +13,7 @@ from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_
 
 from verl_agentic.adapter.engine.mismatch import measure_mismatch
 from verl_agentic.episode import Array, Episode, Group
-from verl_agentic.rollout.layout import row_layouts
+from verl_agentic.rollout.layout import sampled_logprobs
 from verl_agentic.training.mini_batch import KEPT
 
 PADDED_TOKENS = 2**20
@@ -40,7 +40,8 @@ def penalize_divergence(
 def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, float]:
     """Sets the importance weights and rejects tokens, as far as `algorithm.rollout_correction` asks.
 
-    A replayed episode has nothing to compare: it keeps every token, with a weight of 1.
+    It comes straight after the pass over their rows. A replayed episode has nothing to compare: it keeps every token,
+    with a weight of 1.
     """
     sampled = [episode for group in groups for episode in group.episodes if len(_old_logprobs(episode))]
     if not (episodes := [episode for episode in sampled if not episode.replayed]):
@@ -48,7 +49,7 @@ def correct_for_rollout(groups: Sequence[Group], settings: Any) -> dict[str, flo
     fields = {_WEIGHTS: _WEIGHTS} if settings.rollout_is else {}
     fields |= {KEPT: "response_mask"} if settings.rollout_rs else {}
     if not fields:
-        return measure_mismatch(list(map(_old_logprobs, episodes)), list(map(_generator_logprobs, episodes)))
+        return measure_mismatch(list(map(_old_logprobs, episodes)), list(map(sampled_logprobs, episodes)))
     slices, unnormalized = list(_slices(episodes)), {**settings, "rollout_is_batch_normalize": False}
     metrics = _merged([_correct(own, unnormalized, fields) for own in slices], slices, settings.rollout_is)
     if settings.rollout_is and settings.rollout_is_batch_normalize:
@@ -67,11 +68,6 @@ def _old_logprobs(episode: Episode) -> Array:
     return np.asarray(episode.arrays["old_logprobs"])
 
 
-def _generator_logprobs(episode: Episode) -> np.ndarray:
-    rows = [row.sampled_logprobs for row in row_layouts(episode, as_sampled=True)]
-    return rows[0] if len(rows) == 1 else np.concatenate(rows)
-
-
 def _slices(episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
     """Each slice has episodes of similar length, so that little of it is padding."""
     longest_first, start = sorted(episodes, key=lambda episode: -episode.action_tokens), 0
@@ -86,7 +82,7 @@ def _correct(episodes: Sequence[Episode], settings: Any, fields: dict[str, str])
     old = [_tensor(episode.array("old_logprobs")) for episode in episodes]
     rows = {
         "old_log_probs": old,
-        "rollout_log_probs": [_tensor(_generator_logprobs(episode)) for episode in episodes],
+        "rollout_log_probs": [_tensor(sampled_logprobs(episode)) for episode in episodes],
         "response_mask": list(map(torch.ones_like, old)),
     }
     gap = (torch.cat(old).exp() - torch.cat(rows["rollout_log_probs"]).exp()).abs()
