@@ -11,7 +11,7 @@ from tests.contract.test_vllm import Served
 from tests.end_to_end.runs import TOY
 from tests.kit.mocks import Growing
 from tests.kit.scripted import TASK, byte_chat, limits, recipe_of
-from tests.kit.tiny import save_tiny_model
+from tests.kit.tiny import tiny_model, tiny_tokenizer
 from verl_agentic import Agent, Context, Segment
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.rollout.runner import RolloutRunner
@@ -21,7 +21,12 @@ EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 
 RECOMPUTED = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
 LAYOUTS = {
     "data and experts": {"expert_model_parallel_size": 2},
-    "tensor, recomputed": {"tensor_model_parallel_size": 2, "override_transformer_config": RECOMPUTED},
+    "tensor, recomputed": {
+        "tensor_model_parallel_size": 2,
+        "expert_model_parallel_size": 2,
+        "expert_tensor_parallel_size": 1,  # Split experts would gather unequal parts, which gloo cannot.
+        "override_transformer_config": RECOMPUTED,
+    },
     "pipeline": {"pipeline_model_parallel_size": 2},
 }
 
@@ -51,8 +56,12 @@ async def with_forks(tree):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    sizes = {"head_dim": 32, "max_position_embeddings": 2048}
-    return save_tiny_model(tmp_path_factory.mktemp("experts"), "qwen3_moe", **sizes, **EXPERTS)
+    """Its vocabulary is even, so that two ranks can split it."""
+    folder, sizes = tmp_path_factory.mktemp("experts"), {"head_dim": 32, "max_position_embeddings": 2048}
+    tokenizer = tiny_tokenizer()
+    tiny_model("qwen3_moe", len(tokenizer) + len(tokenizer) % 2, **sizes, **EXPERTS).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
 
 
 @pytest.fixture(scope="module")
