@@ -43,6 +43,7 @@ from verl_agentic.recipe.paths import locate_files, locate_models, locate_parame
 from verl_agentic.recipe.phases import PHASES, load_phases, locate_phase_files
 from verl_agentic.recipe.problems import check_fully, checking, collecting
 from verl_agentic.recipe.recipe import Recipe, default_keys
+from verl_agentic.recipe.router_replay import resolve_router_replay
 from verl_agentic.recipe.searcher import check_searcher
 from verl_agentic.recipe.secrets import conceal, find_references
 from verl_agentic.recipe.trainer_mode import resolve_trainer_mode
@@ -142,6 +143,7 @@ def _check(draft: Draft, recipe: Recipe, tasks: Sequence[Task], samples: bool, h
     check_fully(draft, lambda: _resolve_validation(draft, has_held_out or draft.is_blamed("data.val_files")))
     check_fully(draft, lambda: locate_models(draft))
     check_fully(draft, lambda: check_context(draft))
+    check_fully(draft, lambda: resolve_router_replay(draft, recipe))
     check_fully(draft, lambda: check_images(draft, recipe, tasks))
     check_fully(draft, lambda: check_side_models(draft, recipe))
     with checking(draft):

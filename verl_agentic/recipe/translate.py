@@ -18,6 +18,7 @@ from verl_agentic.recipe.models import context_length
 from verl_agentic.recipe.named_model import NamedModel
 from verl_agentic.recipe.nested import Nested, literal
 from verl_agentic.recipe.recipe import KEYS, Recipe
+from verl_agentic.recipe.router_replay import replay_mode
 from verl_agentic.recipe.trainer_mode import generator_pool
 from verl_agentic.recipe.verl_keys import ACTOR, FIRST_REPLICA, MODEL, PER_MODEL, ROLLOUT, plugin_keys
 from verl_agentic.recipe.verl_models import derive_distillation
@@ -193,6 +194,7 @@ def training_options(config: DictConfig, needs_reference: bool) -> TrainingOptio
         kl_in_reward=config.algorithm.use_kl_in_reward,
         corrects_for_generator=bool(correction.rollout_is or correction.rollout_rs),
         trusts_generator=correction.bypass_mode,
+        records_routing=replay_mode(config) == "R2",
     )
 
 

@@ -71,6 +71,7 @@ HONOURED: Table = {
         Keys("rollout.top_k rollout.val_kwargs"),
     ],
     "tokens in a row, and in its response": [Keys("rollout.max_model_len data.max_response_length", _POSITIVE)],
+    "router replay": [Keys("actor.megatron.router_replay.mode rollout.enable_rollout_routing_replay")],
     "rollout workers": [Keys("rollout.agent.num_workers", _POSITIVE)],
     "the tasks": [
         Keys("data.train_files data.val_files", types={str, list, NoneType}, is_path=True),
@@ -289,7 +290,9 @@ REFUSED: Refusals = {
     "training always samples, stops at the end token and keeps the log-probabilities": Keys(
         "rollout.do_sample rollout.ignore_eos rollout.calculate_log_probs"
     ),
-    "router replay is not supported": Keys("rollout.enable_rollout_routing_replay actor.megatron.router_replay"),
+    "verl replays experts from memory, and never reads it": Keys(
+        "actor.megatron.router_replay.record_file actor.megatron.router_replay.replay_file"
+    ),
     "a checkpoint is marked complete, and older ones are removed, as soon as verl has saved it": Keys(
         "actor.checkpoint.async_save critic.checkpoint.async_save"
     ),

@@ -18,6 +18,7 @@ from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 from verl_agentic.adapter.engine import VENDOR, vision
 from verl_agentic.adapter.engine.adapters import Adapters
 from verl_agentic.adapter.engine.noise import NoisyWeights
+from verl_agentic.adapter.engine.outputs import for_driver
 from verl_agentic.recipe.verl_keys import first_replica
 from verl_agentic.training.searcher import Noise
 
@@ -46,7 +47,8 @@ class ModelWorker(TrainingWorker):
 
     @register(dispatch_mode=make_nd_compute_dataproto_dispatch_fn(mesh_name="train"), blocking=False)
     def infer_batch(self, data: TensorDict) -> TensorDict:
-        return super().infer_batch(self._prepared(data, self.engine_config.infer_max_token_len_per_gpu))
+        output = super().infer_batch(self._prepared(data, self.engine_config.infer_max_token_len_per_gpu))
+        return for_driver(output, data)
 
     @register(dispatch_mode=make_nd_compute_dataproto_dispatch_fn(mesh_name="train"), blocking=False)
     def train_mini_batch(self, data: TensorDict) -> TensorDict:

@@ -22,6 +22,7 @@ from verl_agentic.errors import TrainingError
 from verl_agentic.plugin.base import derive_seed
 from verl_agentic.rollout.faults import STOPS_THE_RUN, describe, generator_failures
 from verl_agentic.rollout.live import sampling_for
+from verl_agentic.rollout.routing import RoutedRequests, routed_tokens
 from verl_agentic.rollout.transcript import Transcript
 
 _SAMPLING = {"temperature", "top_p", "top_k", "max_tokens", "max_new_tokens", "stop", "stop_token_ids", "seed"}
@@ -110,6 +111,7 @@ class _Server:
         self._shared, self._episode = live.tree._shared, live.episode.id
         self._sampled: list[tuple[list[int], list[int], list[Token]]] = []
         self._asked: Counter[int] = Counter()
+        self.routed = RoutedRequests(self._shared.routed_contexts)
 
     async def generate(
         self, request_id: str, *, prompt_ids: Sequence[int], sampling_params: Mapping[str, Any], **_: Any
@@ -123,8 +125,10 @@ class _Server:
         keys = shared.seed, self._episode, sampling_params.get("seed"), digest, self._asked[digest]
         ids: list[int] = []
         tokens: list[Token] = []
+        experts: list[Any] = []
         while len(ids) < room:
-            request = replace(sampling, max_tokens=room - len(ids), seed=derive_seed(*keys, len(ids)))
+            seed, routed = derive_seed(*keys, len(ids)), sum(map(len, experts))
+            request = replace(sampling, max_tokens=room - len(ids), seed=seed, routed=routed)
             try:
                 with generator_failures():
                     sample = await shared.generator.generate(prompt + ids, request, str(shared.seed))
@@ -135,11 +139,13 @@ class _Server:
                 raise TrainingError(f"the generator gave a log-probability that is not finite in task {shared.task.id}")
             shared.generated_tokens += len(sample.ids)
             ids += sample.ids
+            experts += [] if sample.experts is None else [sample.experts]
             entropies: Sequence[float | None] = sample.entropies or [None] * len(sample.ids)
             tokens += [(*pair, sample.version) for pair in zip(sample.logprobs, entropies, strict=True)]
             if sample.finish != "aborted":
                 break
         self._sampled.append((prompt, ids, tokens))
+        self.routed.add(prompt + ids, experts)
         return TokenOutput(token_ids=ids, log_probs=[token[0] for token in tokens], stop_reason="completed")
 
     def sampled_in(self, row: list[int]) -> dict[int, Token]:
@@ -183,7 +189,8 @@ def _add_row(live: LiveEpisode, output: AgentLoopOutput, server: _Server, messag
             tokens = [sampled.get(place) for place in places]
             # The loop has written these tokens, or changed their context. Only the trainer can tell their probability.
             episode.replayed |= None in tokens
-            transcript.add_action(turn, _action(ids, [token for token in tokens if token]))
+            routing = server.routed.routing(row[: places[-1] + 1], len(ids), routed_tokens(episode.turns))
+            transcript.add_action(turn, replace(_action(ids, [token for token in tokens if token]), routing=routing))
         elif turn.action:
             turn.observation, turn.reply = Segment("observation", ids), live.tree.decode(ids)
         else:
