@@ -1,72 +1,129 @@
-"""Our batches and our loss in verl's Megatron engine and Megatron's schedule give the FSDP engine's gradient."""
+"""On Megatron, in each layout on gloo, verl's pass gives one FSDP rank's gradient, and so does a packed pass."""
+
+from functools import cache
 
 import pytest
 
 from tests.end_to_end.runs import TOY
-from tests.kit.engines import cpu_worker, methods_of, train_on
-from tests.kit.episodes import random_groups
 from tests.kit.tiny import save_tiny_model
+from tests.kit.worker_group import on_ranks
 from verl_agentic.recipe.load import load_recipe
 
 ACTOR = "actor_rollout_ref.actor"
+WARMER = [f"{ACTOR}.entropy_coeff=0.1", "actor_rollout_ref.rollout.temperature=0.7"]
+EVERYWHERE = {
+    "reference and critic": [
+        f"{ACTOR}.use_kl_loss=true",
+        f"{ACTOR}.kl_loss_coef=0.5",
+        "agentic.advantage=gae",
+        *WARMER,
+    ],
+    "mad_opd": ["method=mad_opd", "agentic.signals.0.models=[${actor_rollout_ref.model.path}]", *WARMER],
+}
+RECIPES = EVERYWHERE | {
+    "grpo": [],
+    "two updates": [f"{ACTOR}.ppo_mini_batch_size=2", f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"],
+    "rollout correction": ["algorithm.rollout_correction.rollout_is=token"],
+    **{name: [f"method={name}"] for name in ("kpop", "sampo", "rebel")},
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "norm_topk_prob": True}
+MODELS = {
+    "dense": {"num_hidden_layers": 4},
+    "tied": {"tie_word_embeddings": True},
+    "experts": {"architecture": "qwen3_moe", **EXPERTS},
+}
+
+TENSOR, PIPELINE = {"tensor_model_parallel_size": 2}, {"pipeline_model_parallel_size": 2}
+PADDED = {"use_remove_padding": False}
+FULL = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
+RECOMPUTED = {"override_transformer_config": FULL}
+SELECTIVE = {"override_transformer_config": {"recompute_granularity": "selective"}}
+LAYOUTS = {
+    "one rank": (1, "dense", {}),
+    "tensor, padded": (2, "dense", TENSOR | PADDED | SELECTIVE | {"sequence_parallel": False}),
+    "tensor and sequence, recomputed": (2, "tied", TENSOR | RECOMPUTED),
+    "data and tensor": (4, "dense", TENSOR),
+    "pipeline, recomputed": (2, "dense", PIPELINE | RECOMPUTED),
+    "interleaved pipeline": (2, "dense", PIPELINE | {"virtual_pipeline_model_parallel_size": 2}),
+    "data and experts": (2, "experts", {"expert_model_parallel_size": 2}),
+    "tensor and experts": (2, "experts", TENSOR | {"expert_model_parallel_size": 2, "expert_tensor_parallel_size": 1}),
+    "context": (2, "dense", {"context_parallel_size": 2}),
+    "context, padded": (2, "dense", PADDED | {"context_parallel_size": 2}),
+}
+CASES = [(layout, name) for layout in LAYOUTS for name in (RECIPES if layout == "one rank" else EVERYWHERE)]
+
+
+def save_critic(folder, **settings):
+    """With a value head of its own, so that both engines load the same. Its bias, which Megatron's lacks, is 0."""
+    from transformers import AutoModelForTokenClassification
+
+    critic = AutoModelForTokenClassification.from_pretrained(save_tiny_model(folder, **settings), num_labels=1)
+    critic.save_pretrained(folder)
+    return str(folder)
+
+
+def recipes_for(folders, names, *keys):
+    keys = [f"actor_rollout_ref.model.path={folders['policy']}", *keys]
+    return {name: load_recipe(TOY, [*keys, *RECIPES[name]]) for name in names}
 
 
 @pytest.fixture(scope="module")
-def workers(tiny_model_path, tmp_path_factory):
-    from tests.contract.megatron_worker import megatron_worker, without_cuda
+def folders_of(tmp_path_factory):
+    @cache
+    def folders(model):
+        savers = {"policy": save_tiny_model, "reference": save_tiny_model, "critic": save_critic}
+        return {
+            role: save(tmp_path_factory.mktemp(role), seed=seed, **MODELS[model])
+            for seed, (role, save) in enumerate(savers.items())
+        }
 
-    fsdp = cpu_worker(tiny_model_path)
-    fsdp.engine.gradients = []
-
-    def record():
-        fsdp.engine.gradients.append({name: p.grad.clone() for name, p in fsdp.engine.module.named_parameters()})
-        return 0.0
-
-    fsdp.engine.optimizer_step = record
-    reference = cpu_worker(save_tiny_model(tmp_path_factory.mktemp("reference"), seed=1), forward_only=True)
-    with without_cuda():
-        yield {"cpu": fsdp, "megatron": megatron_worker(tiny_model_path, tokens_per_micro_batch=100)}, reference
+    return folders
 
 
-def update(worker, reference, recipe, groups):
-    worker.engine.gradients.clear()
-    return train_on(groups, recipe, methods_of(worker, reference)), worker.engine.gradients
+@pytest.fixture(scope="module")
+def results_of(folders_of):
+    """For a layout, the results of one FSDP rank, and of each of Megatron's."""
+    from tests.contract.megatron_steps import on_fsdp, on_megatron
+
+    @cache
+    def expected(model):
+        folders = folders_of(model)
+        recipes = recipes_for(folders, RECIPES if model == "dense" else EVERYWHERE, "agentic.pack_trees=false")
+        return on_ranks(1, on_fsdp, folders, recipes)[0]
+
+    @cache
+    def results(layout):
+        ranks, model, settings = LAYOUTS[layout]
+        folders = folders_of(model)
+        recipes = recipes_for(folders, (name for own, name in CASES if own == layout), "backend=megatron")
+        return expected(model), on_ranks(ranks, on_megatron, folders, recipes, expected(model), settings)
+
+    return results
 
 
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        [],
-        [f"{ACTOR}.use_kl_loss=true", f"{ACTOR}.entropy_coeff=0.1", "actor_rollout_ref.rollout.temperature=0.7"],
-        [f"{ACTOR}.ppo_mini_batch_size=2", f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"],
-        ["algorithm.rollout_correction.rollout_is=token"],
-        ["method=kpop"],
-        ["method=sampo"],
-        ["method=rebel"],
-    ],
-    ids=str,
-)
-def test_the_gradient_and_the_metrics_are_fsdps(workers, tiny_model_path, overrides):
-    import torch
-
-    from tests.contract.megatron_worker import in_megatrons_layout
-
-    results, (by_backend, reference) = {}, workers
-    for backend, worker in by_backend.items():
-        keys = [f"backend={backend}", f"actor_rollout_ref.model.path={tiny_model_path}", "agentic.pack_trees=false"]
-        results[backend] = update(worker, reference, load_recipe(TOY, [*keys, *overrides]), random_groups(0))
-    (expected_metrics, expected), (metrics, gradients) = results.values()
-    config = by_backend["cpu"].model_config.hf_config
-    for theirs, ours in zip(expected, gradients, strict=True):
-        wanted = torch.cat([in_megatrons_layout(theirs, config)[name].flatten() for name in ours])
-        given = torch.cat([gradient.flatten() for gradient in ours.values()])
-        assert wanted.norm() > 0 and (given - wanted).norm() / wanted.norm() < 1e-4
-    for name in (name for name in expected_metrics if "loss" in name or "diff" in name):
-        assert metrics[name] == pytest.approx(expected_metrics[name], rel=1e-3, abs=1e-5), name
+@pytest.mark.parametrize(("layout", "recipe"), CASES)
+def test_gradients_and_metrics(results_of, layout, recipe):
+    fsdp, ranks = results_of(layout)
+    for result in (rank[recipe] for rank in ranks):
+        print("ERR", layout, recipe, max(result["rows to FSDP"]), max(result["packed to rows"]))
+        assert result["rows to FSDP"] and all(error < 1e-4 for error in result["rows to FSDP"])
+        assert all(error < 1e-5 for error in result["packed to rows"])
+    expected, rows, packed = fsdp[recipe][0], ranks[0][recipe]["rows"], ranks[0][recipe]["packed"]
+    for name in (name for name in expected if "loss" in name or "diff" in name):
+        assert [rows[name], packed[name]] == pytest.approx([expected[name]] * 2, rel=1e-3, abs=1e-5), name
+    for model in ("actor", "critic") if "critic" in recipe else ("actor",):
+        assert f"{model}/packed_tokens" not in rows
+        if "context" in layout:
+            assert f"{model}/packed_tokens" not in packed
+        else:
+            assert 0 < packed[f"{model}/packed_tokens"] < packed[f"{model}/row_tokens"]
 
 
-def test_an_update_whose_rows_are_all_idle_still_steps(workers, tiny_model_path):
-    groups = random_groups(0, tied=(0, 1, 2))
-    recipe = load_recipe(TOY, ["backend=megatron", f"actor_rollout_ref.model.path={tiny_model_path}"])
-    metrics, (gradient,) = update(workers[0]["megatron"], workers[1], recipe, groups)
-    assert metrics["tokens/with_gradient"] == 0 and not any(each.any() for each in gradient.values())
+@pytest.mark.parametrize("packs", ["true", "false"])
+def test_an_update_whose_rows_are_all_idle_still_steps(folders_of, packs):
+    from tests.contract.megatron_steps import idle_step
+
+    folders = folders_of("dense")
+    recipes = recipes_for(folders, ["grpo"], "backend=megatron", f"agentic.pack_trees={packs}")
+    ((metrics, largest),) = on_ranks(1, idle_step, folders, recipes["grpo"])
+    assert metrics["tokens/with_gradient"] == 0 and largest == 0

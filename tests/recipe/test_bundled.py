@@ -66,10 +66,7 @@ def test_bundled(project, checked, name):
             with pytest.raises(InputError, match="freeze_vision_tower=false"):
                 load_recipe(name, overrides)
             overrides.append("actor_rollout_ref.actor.freeze_vision_tower=false")
-        if backend == "megatron" and Need.CANDIDATES in on_cpu.needs():
-            with pytest.raises(InputError, match="Use backend=fsdp"):
-                load_recipe(name, overrides)
-        elif (seen := what_a_backend_sees(name, overrides, on_cpu)) not in checked:
+        if (seen := what_a_backend_sees(name, overrides, on_cpu)) not in checked:
             check_with_verl(load_recipe(name, overrides))
             checked.add(seen)
 

@@ -120,10 +120,11 @@ def test_rows_that_could_outgrow_the_models_context_are_refused(project):
     assert project.load("actor_rollout_ref.rollout.max_model_len=1000").config.data.max_response_length == 512
 
 
-def test_megatron_falls_back_to_rows_and_says_so(project, caplog):
-    assert not project.load("backend=megatron", "agentic.pack_trees=true").pack_trees
-    assert caplog.text.count("cannot pack trees") == 1
-    assert project.load("backend=fsdp", "agentic.pack_trees=true").pack_trees
+def test_megatron_packs_if_asked_but_not_with_context_parallelism(project, caplog):
+    packing = ["backend=megatron", "agentic.pack_trees=true"]
+    assert project.load(*packing).pack_trees and not project.load("backend=megatron").pack_trees
+    assert not project.load(*packing, f"{ACTOR}.megatron.context_parallel_size=2").pack_trees
+    assert caplog.text.count("cannot pack trees with context parallelism") == 1
 
 
 def test_a_model_is_refused_if_the_hub_denies_it_but_not_if_the_hub_is_out_of_reach(project, monkeypatch):

@@ -161,7 +161,8 @@ def test_a_served_teacher_is_asked_for_what_vllm_gives_and_one_that_refuses_stop
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["backend=megatron"], "Megatron's engine"),
+        (["backend=megatron", "actor_rollout_ref.actor.megatron.pad_to_length=true"], "megatron.pad_to_length"),
+        (["backend=megatron", "actor_rollout_ref.model.use_fused_kernels=true"], "use_fused_kernels"),
         (["backend=fsdp", "actor_rollout_ref.model.use_fused_kernels=true"], "use_fused_kernels"),
         (["backend=fsdp", "actor_rollout_ref.actor.fsdp_config.ulysses_sequence_parallel_size=2"], "Set it to 1"),
         (["agentic.loss.top_k=65"], "gives only 64 tokens"),

@@ -98,8 +98,9 @@ def resolve_critic(draft: Draft, recipe: Recipe) -> None:
 
 
 def resolve_packing(draft: Draft, keys: Nested) -> None:
-    if keys["pack_trees"] and draft.backend == "megatron":
-        logger.warning("Megatron's engine cannot pack trees, so it computes rows.")
+    """Other reasons not to pack show only once the model is built, and the engine gives them."""
+    if keys["pack_trees"] and draft.backend == "megatron" and draft[f"{ACTOR}.megatron.context_parallel_size"] != 1:
+        logger.warning("Megatron cannot pack trees with context parallelism, so it computes rows.")
         keys["pack_trees"] = False
 
 
@@ -149,11 +150,14 @@ def _check_engine(draft: Draft, plugin: Plugin) -> None:
     """Raises ValueError, with the reason, if the training engine cannot give the plugin what it needs."""
     if Need.CANDIDATES not in plugin.needs():
         return
-    if draft.backend == "megatron":
-        raise ValueError(f"{_WHOLE_LOGITS}, and Megatron's engine splits those among ranks. Use backend=fsdp")
     for key in (f"{MODEL}.use_fused_kernels", f"{ACTOR}.use_fused_kernels"):
         if draft[key]:
             raise ValueError(f"{_WHOLE_LOGITS}, which are never computed with {key}")
+    if draft.backend == "megatron":
+        for key in (f"{ACTOR}.megatron.dynamic_context_parallel", f"{ACTOR}.megatron.pad_to_length"):
+            if draft[key]:
+                raise ValueError(f"{_WHOLE_LOGITS}, which verl shows to no loss with {key}")
+        return
     for key in (f"{ACTOR}.ulysses_sequence_parallel_size", f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"):
         if draft[key] > 1:
             raise ValueError(f"{_WHOLE_LOGITS}, and {key} splits those among ranks. Set it to 1")

@@ -1,4 +1,4 @@
 """The `Engine` on verl's workers: what the driver sends them, and what runs inside them."""
 
 VENDOR = "agentic"
-"""verl chooses the engines of `packed/cuda.py` over its own when VERL_ENGINE_VENDOR names this."""
+"""verl chooses the engines in `packed/` over its own when VERL_ENGINE_VENDOR names this."""

@@ -45,12 +45,16 @@ class EngineLoss:
         data: TensorDict,
         dp_group: Any = None,
         student_logits: torch.Tensor | None = None,
+        data_format: str | None = None,
     ) -> tuple[torch.Tensor, dict] | dict:
-        """If a loss needs candidates and the rows are not packed, verl first calls this with the logits alone."""
+        """If a loss needs candidates and the rows are not packed, verl first calls this with the logits alone.
+
+        Only its Megatron engine names a `data_format`.
+        """
         if model_output is not None:
             return self._loss(model_output, data)
         assert student_logits is not None
-        _score_candidates(student_logits[0], data)
+        _score_candidates(student_logits, data, data_format)
         return {}
 
     def _loss(self, model_output: dict, data: TensorDict) -> tuple[torch.Tensor, dict]:
@@ -72,12 +76,18 @@ class EngineLoss:
         return loss * ranks, metrics
 
 
-def _score_candidates(logits: torch.Tensor, data: TensorDict) -> None:
-    """`logits` has the tokens of all rows, end to end."""
+def _score_candidates(logits: torch.Tensor, data: TensorDict, data_format: str | None) -> None:
+    """FSDP's logits have the tokens of all rows, end to end. Megatron's are padded, and split among ranks."""
     rows, positions = read_actions(data).nonzero(as_tuple=True)
-    responses = data["input_ids"].offsets()[:-1] + data["prompts"].offsets().diff()
-    logprobs = logits[responses[rows] + positions - 1].float().log_softmax(-1)
-    set_candidate_logprobs(data, logprobs.gather(1, read_table(data, CANDIDATE_IDS).flatten(1)))
+    offsets, ids = data["input_ids"].offsets(), read_table(data, CANDIDATE_IDS).flatten(1)
+    places = (offsets[:-1] + data["prompts"].offsets().diff())[rows] + positions - 1
+    if data_format is None:
+        logprobs = logits[0, places].float().log_softmax(-1).gather(1, ids)
+    else:
+        from verl_agentic.adapter.packed.megatron.logits import logprobs_in_rows
+
+        logprobs = logprobs_in_rows(logits, data_format, offsets, places, ids)
+    set_candidate_logprobs(data, logprobs)
 
 
 def _arrays(model_output: dict, data: TensorDict) -> dict[str, torch.Tensor]:

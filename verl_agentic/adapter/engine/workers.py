@@ -28,7 +28,8 @@ class ModelWorker(TrainingWorker):
     def __init__(self, config: TrainingWorkerConfig) -> None:
         # verl's `external_lib` would not do: a critic's config is built in the driver, and imports nothing here.
         if os.environ.get("VERL_ENGINE_VENDOR") == VENDOR:
-            importlib.import_module("verl_agentic.adapter.packed.cuda")
+            engines = "megatron.engine" if config.engine_config.strategy == "megatron" else "cuda"
+            importlib.import_module(f"verl_agentic.adapter.packed.{engines}")
         super().__init__(config)
         self._updating: ExitStack | None = None
         self.noisy = NoisyWeights()
@@ -83,8 +84,9 @@ class ModelWorker(TrainingWorker):
 
     def _prepared(self, data: TensorDict, budget: int | None) -> TensorDict:
         tu.assign_non_tensor(data, disable_auto_offload=self._updating is not None)
-        if budget and not tu.get(data, "pack_trees"):
+        if budget:
             # A rebuilt context may outgrow the recipe's prompt and response lengths, and verl would stop at it.
+            # So would a packed pass that falls back to verl's.
             config = self.engine_config
             ranks = config.get("ulysses_sequence_parallel_size") or config.get("context_parallel_size") or 1
             longest = math.ceil(int(data["input_ids"].offsets().diff().max()) / ranks)
