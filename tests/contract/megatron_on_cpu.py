@@ -13,8 +13,15 @@ from torch.overrides import TorchFunctionMode
 
 class _CudaIsCpu(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
+        if function is torch.Tensor.cuda:
+            return args[0]
+        kwargs = {name: value for name, value in (kwargs or {}).items() if name != "pin_memory"}
         return function(*args, **kwargs | ({"device": "cpu"} if kwargs.get("device") == "cuda" else {}))
+
+
+def _all_to_all(*tensors, exchange=torch.distributed.all_to_all_single, **options):
+    """Megatron turns the sizes into numbers only if they are on a GPU."""
+    return exchange(*tensors, **{name: own.tolist() if torch.is_tensor(own) else own for name, own in options.items()})
 
 
 @contextmanager
@@ -22,6 +29,7 @@ def without_cuda():
     """Megatron names the device outright, waits for its streams, and seeds a dropout that is off here."""
     replaced = {
         "torch.cuda.current_device": lambda: "cpu",
+        "torch.distributed.all_to_all_single": _all_to_all,
         "torch.cuda.synchronize": lambda *_: None,
         "torch.cuda.Stream": mock.MagicMock(),
         "torch.cuda.stream": nullcontext,

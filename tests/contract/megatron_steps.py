@@ -10,6 +10,8 @@ from verl_agentic.adapter.engine.workers import ModelWorker
 
 ROLES = {"policy": {}, "reference": {"forward_only": True}, "critic": {"model_type": "value_model"}}
 TRAINED = ("policy", "critic")
+SHAPES = {"one row": {"tasks": 1, "episodes": 1}}
+"""The other recipes get twelve rows."""
 
 
 def step(workers, recipe, gradient_of, **shape):
@@ -18,10 +20,14 @@ def step(workers, recipe, gradient_of, **shape):
     return step_on(taught_groups(**shape), recipe, workers["policy"], workers["reference"], critic), gradients
 
 
+def megatron_gradient(worker):
+    return worker.engine.gradient()
+
+
 def on_fsdp(folders, recipes):
     """The metrics and gradients of each recipe's step."""
     workers = {role: cpu_worker(folders[role], worker_class=ModelWorker, **own) for role, own in ROLES.items()}
-    return {name: step(workers, recipe, fsdp_gradient) for name, recipe in recipes.items()}
+    return {name: step(workers, recipe, fsdp_gradient, **SHAPES.get(name, {})) for name, recipe in recipes.items()}
 
 
 def on_megatron(folders, recipes, expected, layout):
@@ -30,10 +36,9 @@ def on_megatron(folders, recipes, expected, layout):
     with without_cuda():
         workers = {role: megatron_worker(folders[role], **own, **layout) for role, own in ROLES.items()}
         for name, recipe in recipes.items():
-            (rows, by_rows), (packed, by_trees) = (
-                step(workers, recipe.model_copy(update={"pack_trees": packs}), lambda own: own.engine.gradient())
-                for packs in (False, True)
-            )
+            both = (recipe.model_copy(update={"pack_trees": packs}) for packs in (False, True))
+            steps = (step(workers, each, megatron_gradient, **SHAPES.get(name, {})) for each in both)
+            (rows, by_rows), (packed, by_trees) = steps
             by_fsdp = {role: list(map(workers[role].engine.own_share, expected[name][1][role])) for role in TRAINED}
             errors = {"rows to FSDP": _errors(by_rows, by_fsdp), "packed to rows": _errors(by_trees, by_rows)}
             results[name] = {"rows": rows, "packed": packed} | errors
@@ -48,6 +53,6 @@ def idle_step(folders, recipe):
     """The metrics of a step whose advantages are all 0, and its gradient's largest entry."""
     with without_cuda():
         workers = {role: megatron_worker(folders[role], **own) for role, own in ROLES.items()}
-        metrics, gradients = step(workers, recipe, lambda own: own.engine.gradient(), tied=(0, 1, 2))
+        metrics, gradients = step(workers, recipe, megatron_gradient, tied=(0, 1, 2))
     (gradient,) = gradients["policy"]
     return metrics, max(float(each.abs().max()) for each in gradient.values())

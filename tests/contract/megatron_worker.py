@@ -3,8 +3,6 @@
 The bridge that builds models and the optimiser need a GPU, and are left out.
 """
 
-from dataclasses import replace
-
 import torch
 from megatron.core import parallel_state
 from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig, finalize_model_grads
@@ -114,7 +112,7 @@ class ValueEngine(Engine, PackingValueEngine):
 
 
 def _config_like(source, engine_config):
-    config = TransformerConfig(
+    return TransformerConfig(
         num_layers=source.num_hidden_layers,
         hidden_size=source.hidden_size,
         ffn_hidden_size=source.intermediate_size,
@@ -134,16 +132,21 @@ def _config_like(source, engine_config):
         # As verl sets them.
         variable_seq_lengths=True,
         batch_p2p_comm=False,
+        overlap_p2p_comm=bool(engine_config.virtual_pipeline_model_parallel_size),
         moe_token_dispatcher_type="alltoall",
+        moe_enable_routing_replay=engine_config.router_replay.mode != "disabled",
         sequence_parallel=engine_config.sequence_parallel,
+        **_experts_like(source),
         **{f"{kind}_parallel_size": engine_config[f"{kind}_parallel_size"] for kind in SIZES},
         **{"moe_router_load_balancing_type": "none"} | engine_config.override_transformer_config,
     )
+
+
+def _experts_like(source):
     if source.model_type != "qwen3_moe":
-        return config
-    experts = {"moe_router_topk": source.num_experts_per_tok, "moe_ffn_hidden_size": source.moe_intermediate_size}
-    experts["moe_enable_routing_replay"] = engine_config.router_replay.mode != "disabled"
-    return replace(config, num_moe_experts=source.num_experts, qk_layernorm=True, **experts)
+        return {}
+    sizes = {"moe_router_topk": source.num_experts_per_tok, "moe_ffn_hidden_size": source.moe_intermediate_size}
+    return sizes | {"num_moe_experts": source.num_experts, "qk_layernorm": True}
 
 
 def _in_megatrons_layout(tensors, source):

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from tests.end_to_end.runs import TOY
-from tests.kit.tiny import save_tiny_model
+from tests.kit.tiny import tiny_model, tiny_tokenizer
 from tests.kit.worker_group import on_ranks
 from verl_agentic.recipe.load import load_recipe
 
@@ -20,6 +20,7 @@ EVERYWHERE = {
     ],
     "mad_opd": ["method=mad_opd", "agentic.signals.0.models=[${actor_rollout_ref.model.path}]", *WARMER],
 }
+EVERYWHERE["one row"] = [*EVERYWHERE["mad_opd"], f"{ACTOR}.use_kl_loss=true"]  # Some ranks and micro-batches get none.
 RECIPES = EVERYWHERE | {
     "grpo": [],
     "two updates": [f"{ACTOR}.ppo_mini_batch_size=2", f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"],
@@ -53,11 +54,18 @@ LAYOUTS = {
 CASES = [(layout, name) for layout in LAYOUTS for name in (RECIPES if layout == "one rank" else EVERYWHERE)]
 
 
+def save_model(folder, **settings):
+    """With a vocabulary that two ranks can share."""
+    tiny_model(vocab_size=260, **settings).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
 def save_critic(folder, **settings):
     """With a value head of its own, so that both engines load the same. Its bias, which Megatron's lacks, is 0."""
     from transformers import AutoModelForTokenClassification
 
-    critic = AutoModelForTokenClassification.from_pretrained(save_tiny_model(folder, **settings), num_labels=1)
+    critic = AutoModelForTokenClassification.from_pretrained(save_model(folder, **settings), num_labels=1)
     critic.save_pretrained(folder)
     return str(folder)
 
@@ -71,7 +79,7 @@ def recipes_for(folders, names, *keys):
 def folders_of(tmp_path_factory):
     @cache
     def folders(model):
-        savers = {"policy": save_tiny_model, "reference": save_tiny_model, "critic": save_critic}
+        savers = {"policy": save_model, "reference": save_model, "critic": save_critic}
         return {
             role: save(tmp_path_factory.mktemp(role), seed=seed, **MODELS[model])
             for seed, (role, save) in enumerate(savers.items())
@@ -95,7 +103,9 @@ def results_of(folders_of):
     def results(layout):
         ranks, model, settings = LAYOUTS[layout]
         folders = folders_of(model)
-        recipes = recipes_for(folders, (name for own, name in CASES if own == layout), "backend=megatron")
+        keys = [f"{ACTOR}.megatron.{name}={size}" for name, size in settings.items() if name.endswith("parallel_size")]
+        keys += ["backend=megatron", f"trainer.n_gpus_per_node={ranks}"]
+        recipes = recipes_for(folders, (name for own, name in CASES if own == layout), *keys)
         return expected(model), on_ranks(ranks, on_megatron, folders, recipes, expected(model), settings)
 
     return results

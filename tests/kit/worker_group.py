@@ -24,7 +24,8 @@ def on_ranks(count, function, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        work = (count, port, Path(folder), partial(function, *arguments))
+        # As bytes, since multiprocessing would pass each tensor as a file descriptor.
+        work = (count, port, Path(folder), pickle.dumps(partial(function, *arguments)))
         ranks = start_processes(_run_rank, work, count, join=False, daemon=True, start_method="forkserver")
         deadline = time.monotonic() + 300
         try:
@@ -41,7 +42,7 @@ def _run_rank(rank, count, port, folder, work):
 
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     join_process_group()
-    (folder / str(rank)).write_bytes(pickle.dumps(work()))
+    (folder / str(rank)).write_bytes(pickle.dumps(pickle.loads(work)()))
 
 
 def dispatched(worker, method):
