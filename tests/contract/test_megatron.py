@@ -115,7 +115,6 @@ def results_of(folders_of):
 def test_gradients_and_metrics(results_of, layout, recipe):
     fsdp, ranks = results_of(layout)
     for result in (rank[recipe] for rank in ranks):
-        print("ERR", layout, recipe, max(result["rows to FSDP"]), max(result["packed to rows"]))
         assert result["rows to FSDP"] and all(error < 1e-4 for error in result["rows to FSDP"])
         assert all(error < 1e-5 for error in result["packed to rows"])
     expected, rows, packed = fsdp[recipe][0], ranks[0][recipe]["rows"], ranks[0][recipe]["packed"]

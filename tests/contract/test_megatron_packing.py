@@ -79,7 +79,6 @@ def test_in_bfloat16_packing_is_as_close_to_float32_as_verls_pass(worker_of, tin
     exact = update(worker_of(tiny_model_path))[1]
     worker = worker_of(tiny_model_path, override_transformer_config={"bf16": True, "params_dtype": torch.bfloat16})
     rows, packed = (relative_error(update(worker, pack_trees=packs)[1], exact) for packs in (False, True))
-    print("ERR", rows, packed)
     assert 1e-4 < packed < 2 * rows < 0.3
 
 
@@ -154,7 +153,7 @@ def test_candidates_are_found_in_rows_that_are_padded_for_fp8(worker_of, tiny_mo
     import torch
     from verl.models.mcore.util import preprocess_thd_engine
 
-    from verl_agentic.adapter.packed.megatron.logits import logprobs_in_rows
+    from verl_agentic.adapter.engine.megatron_logits import logprobs_in_rows
 
     worker_of(tiny_model_path)  # It starts Megatron's process groups.
     tokens, table = batch_of(ROWS)["input_ids"], torch.randn(256, 9, generator=torch.Generator().manual_seed(0))

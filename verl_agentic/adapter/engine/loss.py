@@ -84,7 +84,7 @@ def _score_candidates(logits: torch.Tensor, data: TensorDict, data_format: str |
     if data_format is None:
         logprobs = logits[0, places].float().log_softmax(-1).gather(1, ids)
     else:
-        from verl_agentic.adapter.packed.megatron.logits import logprobs_in_rows
+        from verl_agentic.adapter.engine.megatron_logits import logprobs_in_rows
 
         logprobs = logprobs_in_rows(logits, data_format, offsets, places, ids)
     set_candidate_logprobs(data, logprobs)

@@ -27,11 +27,11 @@ from verl_agentic.adapter.engine.batch import (
     read_table,
     set_candidate_logprobs,
 )
+from verl_agentic.adapter.engine.megatron_logits import logprobs_at
 from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
 from verl_agentic.adapter.packed.cuda import FlexTreeAttention
 from verl_agentic.adapter.packed.engine import LossFunction, _masked_row, _warn_once
 from verl_agentic.adapter.packed.megatron.fallback import fallback_reason
-from verl_agentic.adapter.packed.megatron.logits import logprobs_at
 from verl_agentic.adapter.packed.megatron.model import taking_trees, tree_inputs
 from verl_agentic.adapter.packed.model import TreeAttention
 from verl_agentic.training.packing import split_by_budget, split_evenly
