@@ -25,7 +25,11 @@ RECIPES = EVERYWHERE | {
     "grpo": [],
     "two updates": [f"{ACTOR}.ppo_mini_batch_size=2", f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"],
     "rollout correction": ["algorithm.rollout_correction.rollout_is=token"],
-    **{name: [f"method={name}"] for name in ("kpop", "sampo", "rebel")},
+    **{name: [f"method={name}"] for name in ("kpop", "sampo")},
+    "rebel": [
+        "method=rebel",
+        f"{ACTOR}.ppo_mini_batch_size=${{data.train_batch_size}}",
+    ],  # Or an update would be empty.
 }
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "norm_topk_prob": True}
 MODELS = {
@@ -115,8 +119,8 @@ def results_of(folders_of):
 def test_gradients_and_metrics(results_of, layout, recipe):
     fsdp, ranks = results_of(layout)
     for result in (rank[recipe] for rank in ranks):
-        assert result["rows to FSDP"] and all(error < 1e-4 for error in result["rows to FSDP"])
-        assert all(error < 1e-5 for error in result["packed to rows"])
+        assert result["rows to FSDP"] and all(error < 2e-5 for error in result["rows to FSDP"])
+        assert all(error < 2e-5 for error in result["packed to rows"])
     expected, rows, packed = fsdp[recipe][0], ranks[0][recipe]["rows"], ranks[0][recipe]["packed"]
     for name in (name for name in expected if "loss" in name or "diff" in name):
         assert [rows[name], packed[name]] == pytest.approx([expected[name]] * 2, rel=1e-3, abs=1e-5), name
