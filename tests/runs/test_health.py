@@ -49,6 +49,11 @@ FAULTS = [
 ]
 
 
+def test_an_older_sampler_may_disagree_with_the_trainer():
+    stale = {"training/off_policy/trajectory_staleness_worst/max": lambda _: 1}
+    assert not warnings_at(run(stale | {"training/rollout_probs_diff_mean": lambda _: 0.04}))
+
+
 @pytest.mark.parametrize(("changes", "name", "words"), FAULTS)
 def test_each_fault_gives_its_warning_alone(changes, name, words):
     warnings = warnings_at(run(changes))

@@ -58,7 +58,7 @@ def test_a_critics_worker_finds_the_packing_engine_by_itself(monkeypatch):
     monkeypatch.setenv("VERL_ENGINE_DEVICE", "cuda")
     monkeypatch.setenv("VERL_ENGINE_VENDOR", "agentic")
     try:
-        ModelWorker(None)
+        ModelWorker(SimpleNamespace(engine_config=SimpleNamespace(strategy="fsdp2")))
         assert EngineRegistry.get_engine_cls("value_model", "fsdp2").__name__ == "CudaValueEngine"
     finally:
         sys.modules.pop("verl_agentic.adapter.packed.cuda", None)  # Its engines went to the registry that is dropped.

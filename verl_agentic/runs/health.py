@@ -180,6 +180,8 @@ def _cut_off(history: _History) -> str | None:
 def _mismatch(history: _History) -> str | None:
     if not (gap := history.latest("training/rollout_probs_diff_mean")) or not gap.is_above(PROBABILITY_GAP):
         return None
+    if history.mean("training/off_policy/trajectory_staleness_worst/max"):  # An older sampler is bound to differ.
+        return None
     return (
         f"The trainer's and the generator's probabilities differ by {gap.describe('.2g')}, so training is off-policy. "
         "Check the weight sync, or set actor_rollout_ref.rollout.dtype=float32 or "

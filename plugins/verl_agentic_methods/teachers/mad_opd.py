@@ -117,8 +117,8 @@ class MadOpd(Loss):
 
     It reads no advantage, so rewards only feed the metrics. `beta: 0.5` is the Jensen-Shannon divergence, which the
     paper uses for agents, and 1 the reverse KL, which it uses for code. A turn whose loss is 0 counts in the mean over
-    turns, where the authors' trainer leaves it out. Megatron, fused kernels and Ulysses are refused, as no rank then
-    has a token's whole logits.
+    turns, where the authors' trainer leaves it out. Fused kernels and Ulysses are refused, as the loss then cannot read
+    the logits.
     """
 
     name = "mad_opd"
