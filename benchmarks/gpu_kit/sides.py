@@ -52,7 +52,8 @@ class Sides:
 
     def gradient(self, side: str, rows: Rows) -> Tensor:
         with self._as(side, rows) as (worker, batch), worker.engine.train_mode():
-            _check_packed(side, worker.engine.forward_backward_batch(batch, worker.loss_fn)["metrics"])
+            with mock.patch.object(worker.engine, "least_shrink", 0):
+                _check_packed(side, worker.engine.forward_backward_batch(batch, worker.loss_fn)["metrics"])
             return _sampled_gradient(worker.engine.module)
 
     def update(self, side: str, rows: Rows) -> dict[str, float]:
@@ -65,7 +66,8 @@ class Sides:
             metrics = worker.train_batch(batch)["metrics"]
             device.synchronize()
             seconds = time.perf_counter() - start
-        _check_packed(side, metrics)
+        if len({tuple(row["prompts"]) for row in rows}) < len(rows):  # Unshared rows may be left to verl's pass.
+            _check_packed(side, metrics)
         if not np.isfinite(metrics["grad_norm"]):
             raise ArithmeticError(f"the gradient's norm is {metrics['grad_norm']}")
         return {"seconds": seconds, "peak_gb": device.max_memory_allocated() / 1e9, "grad_norm": metrics["grad_norm"]}

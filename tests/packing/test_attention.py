@@ -50,20 +50,23 @@ def test_tiny_segments_share_calls_and_long_ones_need_no_mask():
     assert len(others) < np.count_nonzero(np.diff(tree.subtree_ends)) / 5
 
 
-def test_the_flex_mask_is_the_tree_and_skips_empty_blocks():
+@pytest.mark.parametrize("shape", [(3, 8, 200), (4, 3, 500), (5, 300, 6)], ids=["middling", "long", "bushy"])
+def test_the_flex_mask_is_the_tree_and_has_the_blocks_that_torch_finds_densely(shape):
     import torch
-    from torch.nn.attention.flex_attention import create_mask
+    from torch.nn.attention.flex_attention import create_block_mask, create_mask
 
     from verl_agentic.adapter.packed.cuda import FlexTreeAttention
 
-    tree = random_tree(3, 8, 200)
-    seen, size = visibility(tree), len(tree.tokens)
-    mask = FlexTreeAttention(torch.tensor(tree.subtree_ends)).block_mask
-    assert np.array_equal(create_mask(mask.mask_mod, 1, 1, size, size, "cpu")[0, 0], seen)
-    starts = range(0, size, mask.BLOCK_SIZE[0])
-    occupied = np.logical_or.reduceat(np.logical_or.reduceat(seen, starts, axis=0), starts, axis=1)
-    assert np.array_equal(mask.to_dense()[0, 0], occupied)
-    assert occupied.sum() < np.tri(len(starts)).sum()
+    whole_blocks = pack([np.arange(384), np.append(np.arange(256), np.arange(128))])
+    for tree in (random_tree(*shape), whole_blocks):
+        size = len(tree.tokens)
+        mask = FlexTreeAttention(torch.tensor(tree.subtree_ends)).block_mask
+        assert np.array_equal(create_mask(mask.mask_mod, 1, 1, size, size, "cpu")[0, 0], visibility(tree))
+        dense = create_block_mask(mask.mask_mod, None, None, size, size, "cpu")
+        assert (mask.seq_lengths, mask.BLOCK_SIZE) == (dense.seq_lengths, dense.BLOCK_SIZE)
+        for kind in ("kv", "full_kv", "q", "full_q"):
+            for name in (f"{kind}_num_blocks", f"{kind}_indices"):
+                torch.testing.assert_close(getattr(mask, name), getattr(dense, name), check_stride=True)
 
 
 def test_short_and_long_trees_share_one_compiled_flex_attention(monkeypatch):
@@ -76,7 +79,7 @@ def test_short_and_long_trees_share_one_compiled_flex_attention(monkeypatch):
 
     compiler = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(flex_attention, backend=compiler, dynamic=True)
-    monkeypatch.setattr(cuda, "_fused", lambda function, _: compiled if function is flex_attention else function)
+    monkeypatch.setattr(cuda, "_fused", lambda *_: compiled)
     counts = set()
     for length in (150, 20, 64, 300):
         tree = pack([np.arange(length), np.arange(length) + 1])

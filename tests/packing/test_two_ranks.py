@@ -32,6 +32,10 @@ def test_ranks_fall_back_together(reports):
     assert [report["packs_alone"] for report in reports] == [False, False]
 
 
+def test_the_busiest_rank_decides_for_all_whether_packing_gains_enough(reports):
+    assert [report["packs_for_one"] for report in reports] == [[True, False]] * 2
+
+
 def test_sharded_lora_merges_in_float32(reports):
     assert reports[0]["merged_dtypes"] == ["torch.float32"]
 

@@ -25,6 +25,12 @@ def random_rows(seed, count=12, longest_branch=20):
     return [_row(sequence, random) for sequence in sequences]
 
 
+def unshared_rows():
+    """No two begin alike, and each ends with a trained token."""
+    response = {"response_mask": [1] * 5, "old_log_probs": [-6.0] * 5, "advantages": [1.0] * 5}
+    return [{"prompts": np.arange(30) + first, "responses": np.arange(5) + first} | response for first in range(4)]
+
+
 def _row(sequence, random):
     prompt = random.integers(1, len(sequence))
     size = len(sequence) - prompt

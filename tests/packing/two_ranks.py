@@ -7,7 +7,7 @@ import sys
 import psutil
 
 from tests.kit.engines import batch_of, cpu_worker, gradient
-from tests.packing.trees import PADDING_ROW, assert_same_outputs, gradient_error, random_rows
+from tests.packing.trees import PADDING_ROW, assert_same_outputs, gradient_error, random_rows, unshared_rows
 
 RANK = int(os.environ["RANK"])
 
@@ -36,6 +36,15 @@ def packs_if_only_one_rank_can(folder):
     return "packed_tokens" in cpu_worker(folder, forward_only=True).infer_batch(batch)["metrics"]
 
 
+def packs_if_only_one_rank_gains(folder):
+    """Where the other rank has few tokens, and then where it has the most."""
+    worker, unshared = cpu_worker(folder, forward_only=True), unshared_rows()
+    worker.engine.least_shrink = 1.15
+    cases = (unshared[:1] * 4, unshared[:1]), (unshared[:1] * 2, unshared)
+    batches = (batch_of(rows[RANK], pack_trees=True, compute_loss=False) for rows in cases)
+    return ["packed_tokens" in worker.infer_batch(batch)["metrics"] for batch in batches]
+
+
 def merged_lora_dtypes(folder):
     weights, _ = cpu_worker(folder, lora_rank=4, lora={"merge": True}).engine.get_per_tensor_param()
     return sorted({str(weight.dtype) for _, weight in weights})
@@ -51,6 +60,7 @@ if __name__ == "__main__":
         },
         "row_tokens": counted_tokens(tied),
         "packs_alone": packs_if_only_one_rank_can(tied),
+        "packs_for_one": packs_if_only_one_rank_gains(tied),
         "merged_dtypes": merged_lora_dtypes(tied),
         "listens_on": [link.laddr.ip for link in psutil.Process().net_connections() if link.status == "LISTEN"],
     }

@@ -46,7 +46,7 @@ class PackedBatch:
 
     def __init__(self, rows: list[RowToScore], device: torch.device) -> None:
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, dtype=torch.int64, device=device)
+            return torch.as_tensor(array, dtype=torch.int64).to(device, non_blocking=True)
 
         # With nothing to train, one token still passes through: FSDP's ranks gather each layer together.
         contexts = [row.context for row in rows]
@@ -55,13 +55,14 @@ class PackedBatch:
         scored, sources = np.unique(predictors, return_inverse=True)
         offsets = np.cumsum([0, *(len(row.tokens) for row in rows)])
         slots = np.concatenate([start + row.predictors for start, row in zip(offsets[:-1], rows, strict=True)])
+        positions = tree.positions
+        if rows[0].positions is not None:
+            positions = np.tile(positions, (3, 1))
+            for path, row in zip(tree.paths, rows, strict=True):
+                positions[:, path] = np.asarray(row.positions)[:, : len(path)]
 
         self.tokens = tensor(tree.tokens)
-        self.positions = tensor(tree.positions)
-        if rows[0].positions is not None:
-            self.positions = self.positions.repeat(3, 1)
-            for path, row in zip(tree.paths, rows, strict=True):
-                self.positions[:, path] = tensor(np.asarray(row.positions)[:, : len(path)])
+        self.positions = tensor(positions)
         self.subtree_ends = tensor(tree.subtree_ends)
         self.scored = tensor(scored if len(scored) else np.zeros(1))
         """The packed tokens that need logits."""
@@ -74,8 +75,9 @@ class PackedBatch:
 
     def add_candidates(self, wanted: Tensor, ids: Tensor) -> None:
         """Also scores a row of `ids` in the place of each `wanted` trained token. Their scores follow the others."""
-        self.sources = torch.cat([self.sources, self.sources[wanted].repeat_interleave(ids.shape[1])])
-        self.targets = torch.cat([self.targets, ids.flatten()])
+        places = wanted.nonzero()[:, 0].repeat_interleave(ids.shape[1]).to(self.sources.device, non_blocking=True)
+        self.sources = torch.cat([self.sources, self.sources[places]])
+        self.targets = torch.cat([self.targets, ids.flatten().to(self.targets.device, non_blocking=True)])
 
     def unpack(self, scores: Tensor, offsets: Tensor) -> Tensor:
         """A nested tensor with a number for each token of each row."""

@@ -27,7 +27,7 @@ from verl_agentic.adapter.packed.attention import SegmentAttention
 from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
 from verl_agentic.adapter.packed.fallback import fallback_reason
 from verl_agentic.adapter.packed.model import TreeAttention, packed_forward, unwrap
-from verl_agentic.training.packing import split_by_budget, split_evenly
+from verl_agentic.training.packing import pack, split_by_budget, split_evenly
 from verl_agentic.vision.tokens import Images
 
 LossFunction = Callable[..., tuple[torch.Tensor, dict[str, Any]]]
@@ -37,27 +37,33 @@ class PackingMixin(FSDPEngine):
     """Packs a batch whose non-tensor field `pack_trees` is true, and leaves any other to the stock engine."""
 
     tree_attention: Callable[[torch.Tensor], TreeAttention] = SegmentAttention
+    saves_memory = True
+    """Whether the backward pass computes norms and gate activations again, where gradient checkpointing is off."""
+    least_shrink = 0.0
+    """A batch is left to the stock engine unless its rows have this many times the tokens that packing would compute."""
 
     def forward_backward_batch(
         self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool = False
     ) -> dict[str, Any]:
         tu.assign_non_tensor(data, sp_size=self.ulysses_sequence_parallel_size)
-        if not (tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data)):
+        parts = self._split(data) if tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data) else None
+        if parts is None:
             self._fit_budget_to_longest_row(data)
             return super().forward_backward_batch(data, loss_function, forward_only)
 
         trained_tokens = self._all_reduce(data["loss_mask"].sum().item(), dist.ReduceOp.SUM)
         tu.assign_non_tensor(data, batch_num_tokens=trained_tokens, dp_size=self.get_data_parallel_size())
         wants_output = forward_only or tu.get(data, "return_model_output", False)
-        parts = self._split(data)
         results = []
         for number, part in enumerate(parts, start=1):
             micro_batch = tu.index_select_tensor_dict(data, part) if part else _masked_row(data)
             with self._gradient_sync_context(is_last_micro_batch=forward_only or number == len(parts)):
-                result = self._packed_step(micro_batch.to(get_device_id()), loss_function, forward_only)
+                result = self._packed_step(micro_batch, loss_function, forward_only)
             if not (part and wants_output):
                 del result["model_output"]
             results.append(result)
+        for result in results:  # Only now, as reading a number waits for the device.
+            result["loss"] = result["loss"].item()
         results[0]["metrics"]["row_tokens"] = self._total(data["input_ids"].values().numel())
         return postprocess_batch_func(results, parts, data)
 
@@ -74,29 +80,39 @@ class PackingMixin(FSDPEngine):
             needed = math.ceil(longest / self.ulysses_sequence_parallel_size)
             tu.assign_non_tensor(data, max_token_len_per_gpu=max(data["max_token_len_per_gpu"], needed))
 
-    def _split(self, data: TensorDict) -> list[list[int]]:
-        """The rows of each micro-batch. All ranks get equally many micro-batches, so some may be empty."""
+    def _split(self, data: TensorDict) -> list[list[int]] | None:
+        """The rows of each micro-batch, or None on every rank if packing would gain too little.
+
+        All ranks get equally many micro-batches, so some may be empty.
+        """
         contexts = [row.context for row in read_rows(data)[0]]
         parts = split_by_budget(contexts, data["max_token_len_per_gpu"])
-        count = self._all_reduce(len(parts), dist.ReduceOp.MAX)
+        packed = sum(len(pack([contexts[row] for row in part]).tokens) for part in parts)
+        # The ranks wait for each other, so each kind of pass takes as long as its largest share.
+        sizes = [len(parts), packed, data["input_ids"].values().numel()]
+        count, packed, unpacked = self._all_reduce(sizes, dist.ReduceOp.MAX)
+        if unpacked < self.least_shrink * packed:
+            return None
         return parts if count == len(parts) else split_evenly(contexts, count)
 
-    def _all_reduce(self, number: float, operation: Any) -> Any:
-        tensor = torch.tensor(number, device=get_device_id())
+    def _all_reduce(self, numbers: float | list[int], operation: Any) -> Any:
+        tensor = torch.tensor(numbers, device=get_device_id())
         dist.all_reduce(tensor, operation, group=self.get_data_parallel_group())
-        return tensor.item()
+        return tensor.tolist()
 
     def _packed_step(self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool) -> dict[str, Any]:
-        offsets = data["input_ids"].offsets()
+        """The tree is laid out while `data` is still on the host, as reading it back would wait for the device."""
         rows, urls = read_rows(data)
-        batch = PackedBatch(rows, offsets.device)
+        batch = PackedBatch(rows, torch.device(get_device_id()))
         images = Images(vision, tuple(urls)) if (vision := tu.get(data, "vision")) else None
         if has_candidates(data):
             observed = data[OBSERVED].values()[data["loss_mask"].values().bool()]
             batch.add_candidates(~observed.bool(), read_table(data, CANDIDATE_IDS).flatten(1))
+        data = data.to(get_device_id())
+        offsets = data["input_ids"].offsets()
         attend = self.tree_attention(batch.subtree_ends)
         temperature, with_entropy = tu.get(data, "temperature", 1.0), tu.get(data, "calculate_entropy", False)
-        with packed_forward(self.module, batch, attend, temperature, with_entropy, images):
+        with packed_forward(self.module, batch, attend, temperature, with_entropy, images, self.saves_memory):
             with torch.set_grad_enabled(not forward_only), ExitStack() as precision:
                 if self._autocast_dtype != torch.float32:
                     precision.enter_context(torch.autocast(get_device_name(), self._autocast_dtype))
@@ -113,7 +129,7 @@ class PackingMixin(FSDPEngine):
             if not forward_only:
                 (loss if self.scaler is None else self.scaler.scale(loss)).backward()
         metrics = metrics | {"packed_tokens": self._total(len(batch.tokens))}
-        return {"model_output": detach_tree(output), "loss": loss.item(), "metrics": metrics}
+        return {"model_output": detach_tree(output), "loss": loss.detach(), "metrics": metrics}
 
     def _total(self, count: int) -> Metric:
         """verl sums a metric over micro-batches, but averages it over ranks."""

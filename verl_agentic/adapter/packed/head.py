@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 VOCABULARY_SLICE = 2048
+"""On a CPU, a slice should stay in the cache."""
+GPU_SLICE_LOGITS = 2**27
+"""On a GPU, small slices would leave it waiting for kernel launches. This many take 512 MiB."""
 
 
 def score_tokens(
@@ -20,12 +23,18 @@ def score_tokens(
     return {"log_probs": log_probs} | ({"entropy": entropy[sources]} if with_entropy else {})
 
 
+def slice_width(hidden: Tensor) -> int:
+    """How many words are scored at a time for these hidden states."""
+    return VOCABULARY_SLICE * (1 if hidden.is_cpu else max(1, GPU_SLICE_LOGITS // (len(hidden) * VOCABULARY_SLICE)))
+
+
 def _slices(
     hidden: Tensor, weight: Tensor, targets: Tensor, scale: float
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Each slice of the vocabulary with its logits, which targets it holds, and their columns."""
-    for start in range(0, len(weight), VOCABULARY_SLICE):
-        words = slice(start, start + VOCABULARY_SLICE)
+    width = slice_width(hidden)
+    for start in range(0, len(weight), width):
+        words = slice(start, start + width)
         logits = (hidden @ weight[words].T).float()
         columns = (targets - start).clamp(0, logits.shape[1] - 1)
         yield words, logits if scale == 1 else logits.mul_(scale), columns == targets - start, columns
@@ -69,7 +78,8 @@ class _SlicedSoftmax(torch.autograd.Function):
             if grad_entropy is not None:
                 factor = push - (log_probs + entropy[:, None]) * (grad_entropy[:, None] * ctx.scale)
             grad_logits = log_probs.exp_().mul_(factor)
-            grad_logits = grad_logits.index_put_((sources, columns), pull * held, accumulate=True).to(weight.dtype)
+            grad_logits.view(-1).index_add_(0, sources * logits.shape[1] + columns, pull * held)
+            grad_logits = grad_logits.to(weight.dtype)
             grad_hidden += grad_logits @ weight[words]
             if grad_weight is not None:
                 torch.mm(grad_logits.T, hidden, out=grad_weight[words])

@@ -46,6 +46,7 @@ def packed_forward(
     temperature: float,
     with_entropy: bool,
     images: Images | None = None,
+    saves_memory: bool = True,
 ) -> Iterator[None]:
     """While this is open, `module(tokens)` gives the scores of the batch's trained tokens, by verl's names for them.
 
@@ -54,7 +55,7 @@ def packed_forward(
     """
     model = unwrap(module)
     head, decoder = getattr(model, "lm_head", None), tower.language_model(model)
-    recomputes = model.training and not model.is_gradient_checkpointing
+    recomputes = saves_memory and model.training and not model.is_gradient_checkpointing
 
     def forward(tokens: Tensor) -> dict[str, Tensor]:
         features = _features(model, tokens, images) if images else None
