@@ -102,10 +102,16 @@ class _BlockwiseAttention(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, output, log_sum = ctx.saved_tensors
         grad_query = torch.zeros_like(query, dtype=torch.float32)
-        grad_key, grad_value = torch.empty_like(key), torch.empty_like(value)
+        grads = grad_query, torch.empty_like(key), torch.empty_like(value)
+        # The kernel gives each key head to one thread, and there may be few. So each query head gets its own view.
+        groups = key.shape[1], query.shape[1] // key.shape[1]
+        grad, query, output, log_sum, grad_query = (
+            each[0].unflatten(0, groups) for each in (grad, query, output, log_sum, grad_query)
+        )
+        key, value = (each[0, :, None].expand(*groups, -1, -1) for each in (key, value))
         for queries, keys, mask in ctx.calls:
             # Given the merged output and log-sum-exp, the kernel gives this block's exact share of the gradient.
-            part, grad_key[:, :, keys], grad_value[:, :, keys] = _attend_backward(
+            part, key_part, value_part = _attend_backward(
                 grad[:, :, queries],
                 query[:, :, queries],
                 key[:, :, keys],
@@ -118,4 +124,5 @@ class _BlockwiseAttention(torch.autograd.Function):
                 scale=ctx.scale,
             )
             grad_query[:, :, queries] += part
-        return grad_query.to(query.dtype), grad_key, grad_value, None, None
+            grads[1][0, :, keys], grads[2][0, :, keys] = key_part.sum(1), value_part.sum(1)
+        return grads[0].to(query.dtype), grads[1], grads[2], None, None

@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import saved_tensors_hooks
-from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from verl_agentic.adapter.engine.vision import blank_inputs
 from verl_agentic.adapter.packed.batch import PackedBatch
 from verl_agentic.adapter.packed.head import score_tokens
+from verl_agentic.adapter.packed.recompute import recomputing_forwards, without_recomputable
 from verl_agentic.vision import tower
 from verl_agentic.vision.tokens import KEY_STRIDE, Images
 
@@ -59,7 +58,7 @@ def packed_forward(
 
     def forward(tokens: Tensor) -> dict[str, Tensor]:
         features = _features(model, tokens, images) if images else None
-        with saved_tensors_hooks(_save, lambda restore: restore()) if recomputes else nullcontext():
+        with without_recomputable() if recomputes else nullcontext():
             hidden = tower.last_hidden(model, tokens, batch.positions, features, attend=attend)
         hidden = hidden.index_select(0, batch.scored)
         return {"values": model.score(hidden)[batch.sources, 0]} if head is None else head(hidden)
@@ -68,7 +67,7 @@ def packed_forward(
         scale = _logit_scale(model.config) / max(temperature, 1e-8)
         return score_tokens(hidden, model.lm_head.weight, batch.sources, batch.targets, scale, with_entropy)
 
-    forwards: dict[nn.Module, Callable[..., Any]] = dict(_recomputing_forwards(decoder)) if recomputes else {}
+    forwards: dict[nn.Module, Callable[..., Any]] = dict(recomputing_forwards(decoder)) if recomputes else {}
     last_mlp = decoder.layers[-1].mlp
     forwards[last_mlp] = partial(_only_at, batch.scored, forwards.get(last_mlp, last_mlp.forward))
     forwards[getattr(module, "module", module)] = forward
@@ -114,36 +113,3 @@ def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterato
         del module.forward
         if own is not None:
             module.forward = own
-
-
-def _recomputing_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
-    """A `forward` for each norm and each gated MLP whose output the backward pass computes again.
-
-    This halves what a layer saves. Unlike gradient checkpointing, it repeats no matrix product and no attention.
-    """
-    for module in model.modules():
-        if type(module).__name__.endswith("Norm"):
-            yield module, partial(_recomputable, module.forward)
-        elif all(hasattr(module, part) for part in ("gate_proj", "up_proj", "down_proj", "act_fn")):
-            yield module, partial(_gated_mlp, module)
-
-
-def _gated_mlp(mlp: Any, hidden: Tensor) -> Tensor:
-    gated = _recomputable(lambda gate, up: mlp.act_fn(gate) * up, mlp.gate_proj(hidden), mlp.up_proj(hidden))
-    return mlp.down_proj(gated)
-
-
-def _recomputable(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    output = checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
-    output.recompute = partial(function, *inputs)
-    return output
-
-
-def _save(tensor: Tensor) -> Callable[[], Tensor]:
-    """In place of a recomputable output, or a view of one, autograd saves how to compute it again."""
-    recompute = getattr(tensor if tensor._base is None else tensor._base, "recompute", None)
-    if recompute is None:
-        kept = tensor.detach()
-        return lambda: kept
-    view = tensor.size(), tensor.stride(), tensor.storage_offset()
-    return lambda: recompute().as_strided(*view)
