@@ -1,9 +1,9 @@
-"""Multi-turn generation: the CPU generator beside batched `transformers.generate`, called each turn.
+"""Multi-turn generation: the CPU generator beside batched `transformers.generate`, which keeps its cache.
 
 8 tasks x 8 episodes of 3 turns: a chat prompt of about 50 tokens, 12 sampled tokens a turn, and an observation of 12
 tokens between turns. Both sides sample at temperature 1 with no end token, so their token counts are equal. Prompts
-have one length, so the baseline pads nothing; it keeps its KV cache within a call, and reads the history again at
-each turn. Every episode gets other observations, and our cache starts empty, as it does after an update.
+have one length, so the baseline pads nothing; it keeps one KV cache through all turns, so it reads each token of an
+episode once. Every episode gets other observations, and our cache starts empty, as it does after an update.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from benchmarks.measure import MODEL, Figures, alternate, seconds
 from verl_agentic.cpu_inference import CpuGenerator
@@ -61,10 +61,10 @@ def write_scripts(tokenizer: Any, shape: Shape) -> list[Script]:
 @torch.inference_mode()
 def with_transformers(model: Any, scripts: list[Script], action_tokens: int) -> list[list[int]]:
     ids = torch.tensor([script.prompt for script in scripts])
+    settings = {"max_new_tokens": action_tokens, "do_sample": True, "top_k": 0}
+    cache = DynamicCache(config=model.config)
     for observations in zip(*(script.observations for script in scripts), strict=True):
-        ids = model.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=action_tokens, do_sample=True, top_k=0
-        )
+        ids = model.generate(ids, attention_mask=torch.ones_like(ids), past_key_values=cache, **settings)
         ids = torch.cat([ids, torch.tensor(observations, dtype=torch.long)], dim=1)
     return ids.tolist()
 
@@ -81,11 +81,11 @@ async def with_ours(generator: CpuGenerator, scripts: list[Script], action_token
     return await asyncio.gather(*(episode(seed, script) for seed, script in enumerate(scripts)))
 
 
-def run(repeats: int, shape: Shape | None = None) -> Figures:
+def run(repeats: int, shape: Shape | None = None, path: str = MODEL) -> Figures:
     shape = shape or Shape()
     dtype = torch.float32
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation="sdpa")
+    tokenizer = AutoTokenizer.from_pretrained(path)
+    model = AutoModelForCausalLM.from_pretrained(path, dtype=dtype, attn_implementation="sdpa")
     model.generation_config.eos_token_id = None
     generator = CpuGenerator(copy.deepcopy(model), tokenizer)
     scripts = write_scripts(tokenizer, shape)

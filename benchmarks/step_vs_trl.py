@@ -1,15 +1,20 @@
 """A whole training step of the demo's task, beside TRL's GRPOTrainer: the same model, batch, limits and float32.
 
-Both train for five steps, and steps 2 to 5 are paired. That is one run a side, whatever `repeats` is, as TRL's takes
-a quarter of an hour on two cores.
+TRL gets the micro-batch at which a short search finds it fastest. Both then train for five steps, and steps 2 to 5 are
+paired. That is one run a side, whatever `repeats` is, as TRL's takes many minutes on two cores.
 """
 
 import asyncio
+import gc
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
+
+from transformers import TrainerCallback
 
 from benchmarks import demo_run
 from benchmarks.measure import Figures, ratios
@@ -17,39 +22,76 @@ from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.recipe import Recipe
 
 STEPS = 5
-MICRO_BATCH = 8
+SEARCH_EPISODES = 16
 
 
 def run(repeats: int) -> Figures:
     ours = demo_run.train(f"trainer.total_training_steps={STEPS}")[1:]
-    seconds, tokens = _train_with_trl(load_recipe("demo"))
+    recipe = load_recipe("demo")
+    costs = search_micro_batch(partial(_seconds_an_episode, recipe, _Replays(recipe)), _episodes(recipe))
+    micro_batch = min(costs, key=costs.__getitem__)
+    seconds, tokens = _train_with_trl(recipe, micro_batch)
     unskipped = demo_run.train(f"trainer.total_training_steps={STEPS}", "agentic.skip_idle_work=false")[1:]
     figures: Figures = {}
     for name, lines in {"step_vs_trl": ours, "step_vs_trl_no_skipping": unskipped}.items():
         own = [line["time/step"] for line in lines]
         figures[name] = ratios(seconds, own) | {
             "ratio": sum(seconds) / sum(own),
+            "baseline_micro_batch": micro_batch,
+            "baseline_seconds_an_episode_by_micro_batch": costs,
             "baseline_sampled_tokens": fmean(tokens),
             "our_sampled_tokens": fmean(line["tokens/generated"] for line in lines),
         }
     return figures
 
 
-def _train_with_trl(recipe: Recipe) -> tuple[list[float], list[int]]:
-    """Seconds and sampled tokens of each step after the first."""
-    from datasets import Dataset
-    from transformers import TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
+def search_micro_batch(cost: Callable[[int], float], episodes: int) -> dict[int, float]:
+    """The cost of each power of two up to `SEARCH_EPISODES`, and of larger ones for as long as the last was best."""
+    costs: dict[int, float] = {}
+    size = 1
+    while episodes % size == 0 and (size <= SEARCH_EPISODES or costs[size // 2] == min(costs.values())):
+        costs[size] = cost(size)
+        size *= 2
+    return costs
 
-    config, ends = recipe.config, []
-    episodes = config.data.train_batch_size * config.actor_rollout_ref.rollout.n
-    system = {"role": "system", "content": recipe.environments["default"].system_prompt}
-    rows = [{"prompt": [system, *task.prompt], "answer": task.answer} for task in recipe.train_tasks]
-    rollouts = _Rollouts(recipe)
+
+def _episodes(recipe: Recipe) -> int:
+    return recipe.config.data.train_batch_size * recipe.config.actor_rollout_ref.rollout.n
+
+
+def _seconds_an_episode(recipe: Recipe, rollouts: "_Replays", micro_batch: int) -> float:
+    """Of TRL's forward and backward passes, which are all that the micro-batch changes."""
+    episodes, ends = max(SEARCH_EPISODES, micro_batch), []
+
+    class Clock(TrainerCallback):
+        def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+            ends.append(time.perf_counter())
+
+    _run_trl(recipe, rollouts, Clock(), 1, episodes, micro_batch)
+    return (ends[0] - rollouts.ended) / episodes
+
+
+def _train_with_trl(recipe: Recipe, micro_batch: int) -> tuple[list[float], list[int]]:
+    """Seconds and sampled tokens of each step after the first."""
+    rollouts, ends = _Rollouts(recipe), []
 
     class Clock(TrainerCallback):
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:
             ends.append(time.perf_counter())
+
+    _run_trl(recipe, rollouts, Clock(), STEPS, _episodes(recipe), micro_batch)
+    return [end - start for start, end in pairwise(ends)], rollouts.sampled_tokens[1:]
+
+
+def _run_trl(
+    recipe: Recipe, rollouts: "_Rollouts", clock: TrainerCallback, steps: int, episodes: int, micro_batch: int
+) -> None:
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    gc.collect()  # The last trainer's model and optimiser.
+    config, system = recipe.config, {"role": "system", "content": recipe.environments["default"].system_prompt}
+    rows = [{"prompt": [system, *task.prompt], "answer": task.answer} for task in recipe.train_tasks]
 
     def correct(answer: list[str], last_turn: list[str], **_: Any) -> list[float]:
         manager = recipe.environments["default"].tool_manager
@@ -58,12 +100,12 @@ def _train_with_trl(recipe: Recipe) -> tuple[list[float], list[int]]:
     with tempfile.TemporaryDirectory() as folder:
         arguments = GRPOConfig(
             output_dir=folder,
-            max_steps=STEPS,
+            max_steps=steps,
             learning_rate=config.actor_rollout_ref.actor.optim.lr,
             lr_scheduler_type="constant",
             num_generations=config.actor_rollout_ref.rollout.n,
-            per_device_train_batch_size=MICRO_BATCH,
-            gradient_accumulation_steps=episodes // MICRO_BATCH,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=episodes // micro_batch,
             max_completion_length=config.data.max_response_length,
             model_init_kwargs={"dtype": "float32"},
             gradient_checkpointing=False,
@@ -79,9 +121,8 @@ def _train_with_trl(recipe: Recipe) -> tuple[list[float], list[int]]:
             args=arguments,
             train_dataset=Dataset.from_list(rows),
             rollout_func=rollouts,
-            callbacks=[Clock()],
+            callbacks=[clock],
         ).train()
-    return [end - start for start, end in pairwise(ends)], rollouts.sampled_tokens[1:]
 
 
 class _Rollouts:
@@ -141,3 +182,18 @@ class _Rollouts:
         with torch.no_grad():
             ids = trainer.model.generate(**batch, max_new_tokens=self._environment.max_turn_tokens, **settings)
         return [sample[: ends.get(row)] for row, sample in enumerate(ids[:, width:].tolist())]
+
+
+class _Replays(_Rollouts):
+    """Samples each batch of prompts once, so that every micro-batch is tried on the same episodes."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._known: dict[str, dict[str, Any]] = {}
+        self.ended = 0.0
+
+    def __call__(self, prompts: list, trainer: Any) -> dict[str, Any]:
+        if (key := repr(prompts)) not in self._known:
+            self._known[key] = super().__call__(prompts, trainer)
+        self.ended = time.perf_counter()
+        return dict(self._known[key])
