@@ -30,21 +30,22 @@ def train(
     config_name: ConfigName = None,
 ) -> None:
     """Train, or resume from the run folder's checkpoint."""
-    from verl_agentic.adapter.launch.supervisor import check_installed, launch
+    from verl_agentic.adapter.launch.supervisor import Driver, check_installed, launch
     from verl_agentic.recipe.models import tokenizer_file
     from verl_agentic.recipe.resume import claim
     from verl_agentic.runs.display import Display
 
-    _, recipe = _load(name, overrides, config_path, config_name)
-    check_installed(recipe)
-    recipe.checkpoint_to_resume()  # Refuses a wrong resume now, before the run folder is touched.
-    _stop_on_signals()
-    with claim(recipe.folder, recipe, allow_changed_files) as lock:
-        recipe.folder.keep_tokenizer(tokenizer_file(recipe.config))
-        display = Display(recipe.folder)
-        with display.live():
-            launch([recipe], display.report, lock)
-        display.summarize()
+    with Driver() as driver:
+        _, recipe = _load(name, overrides, config_path, config_name)
+        check_installed(recipe)
+        recipe.checkpoint_to_resume()  # Refuses a wrong resume now, before the run folder is touched.
+        _stop_on_signals()
+        with claim(recipe.folder, recipe, allow_changed_files) as lock:
+            recipe.folder.keep_tokenizer(tokenizer_file(recipe.config))
+            display = Display(recipe.folder)
+            with display.live():
+                launch([recipe], display.report, lock, driver)
+            display.summarize()
 
 
 def validate(

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -44,57 +45,69 @@ def check_installed(recipe: Recipe) -> None:
             )
 
 
-def launch(recipes: Sequence[Recipe], report: Report, lock: int) -> None:
+class Driver(ExitStack):
+    """A process that imports torch while it waits for recipes. Closing this ends it, and all that it started."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        read_end, write_end = os.pipe()
+        self._events = self.enter_context(os.fdopen(read_end))
+        # Ray's sockets lie here, and a socket's whole path may have about 100 characters.
+        short = "/tmp" if len(tempfile.gettempdir()) > 16 else None
+        scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True))
+        self._input, its_input = map(self.enter_context, socket.socketpair())
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "verl_agentic.adapter.launch.driver", str(write_end), scratch],
+            stdin=its_input,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(write_end,),
+            start_new_session=True,
+        )
+        self.callback(_end, self._process)
+        os.close(write_end)
+        its_input.close()
+
+    def drive(self, recipes: Sequence[Recipe], report: Report, lock: int, previous: DictConfig | None = None) -> None:
+        """Trains, then closes. `previous` is the model of the phase before, if its weights must be taken over."""
+        with self:
+            self._send(recipes, lock, previous)
+            for line in self._events:
+                match json.loads(line):
+                    case "done", _:
+                        return
+                    case "input_error", message:
+                        raise InputError(message)
+                    case "error", message:
+                        raise TrainingError(message)
+                    case event, value:
+                        report(event, value)
+            status = self._process.wait()
+            raise TrainingError(f"the training process ended with status {status}. See {recipes[0].folder.log}.")
+
+    def _send(self, recipes: Sequence[Recipe], lock: int, previous: DictConfig | None) -> None:
+        """With the environment as it is now, since a recipe's own files may have changed it."""
+        recipe, work = recipes[0], pickle.dumps((recipes, previous))
+        keys = [name for each in recipes for name in key_variables(each)]
+        job = dict(os.environ), recipe.backend, recipe.config, keys, work, known_secrets()
+        with recipe.folder.log.open("ab") as log, suppress(ConnectionError):
+            socket.send_fds(self._input, [b"\0"], [log.fileno(), lock])
+            self._input.sendall(pickle.dumps(job))
+
+
+def launch(recipes: Sequence[Recipe], report: Report, lock: int, driver: Driver | None = None) -> None:
     """Trains the recipes in turn, on the same workers. However it ends, no process of the run is left.
 
-    The driver inherits `lock`, a file descriptor, so that the run folder stays locked for as long as it lives.
+    The driver gets `lock`, a file descriptor, so that the run folder stays locked for as long as it lives. It may have
+    been started ahead.
     """
     if recipes[0].phase_recipes:
         (recipe,) = recipes
-        return _launch_phases(recipe, report, lock)
-    _drive(recipes, report, lock)
+        return _launch_phases(recipe, report, lock, driver)
+    (driver or Driver()).drive(recipes, report, lock)
 
 
-def _drive(recipes: Sequence[Recipe], report: Report, lock: int, previous: DictConfig | None = None) -> None:
-    """`previous` is the model of the phase before, if the driver must first take over its weights."""
-    recipe = recipes[0]
-    read_end, write_end = os.pipe()
-    with ExitStack() as stack:
-        events = stack.enter_context(os.fdopen(read_end))
-        log = stack.enter_context(recipe.folder.log.open("ab"))
-        # Ray's sockets lie here, and a socket's whole path may have about 100 characters.
-        short = "/tmp" if len(tempfile.gettempdir()) > 16 else None
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True))
-        driver = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "verl_agentic.adapter.launch.driver", str(write_end), scratch],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=(write_end, lock),
-            start_new_session=True,
-        )
-        stack.callback(_end, driver)
-        os.close(write_end)
-        assert driver.stdin
-        with suppress(BrokenPipeError):
-            keys = [name for each in recipes for name in key_variables(each)]
-            work = pickle.dumps((recipes, previous))
-            pickle.dump((recipe.backend, recipe.config, keys, work, known_secrets()), driver.stdin)
-            driver.stdin.flush()
-        for line in events:
-            match json.loads(line):
-                case "done", _:
-                    return
-                case "input_error", message:
-                    raise InputError(message)
-                case "error", message:
-                    raise TrainingError(message)
-                case event, value:
-                    report(event, value)
-        raise TrainingError(f"the training process ended with status {driver.wait()}. See {recipe.folder.log}.")
-
-
-def _launch_phases(recipe: Recipe, report: Report, lock: int) -> None:
+def _launch_phases(recipe: Recipe, report: Report, lock: int, driver: Driver | None) -> None:
     """Each phase that is left gets a driver and workers of its own, so that phases may differ in any key."""
     saved = max(recipe.folder.checkpoint_steps(), default=0)
     previous = None
@@ -108,7 +121,8 @@ def _launch_phases(recipe: Recipe, report: Report, lock: int) -> None:
             folder, resumes = place.first_model(recipe.folder.checkpoints), saved > place.start
             if resumes and folder and not folder.is_dir():
                 raise InputError(f"the phase '{place.name}' resumes on the weights in {folder}, which is missing")
-            _drive([phase], report, lock, None if resumes else previous)
+            (driver or Driver()).drive([phase], report, lock, None if resumes else previous)
+            driver = None
         previous = phase.config.actor_rollout_ref.model
 
 
@@ -117,7 +131,7 @@ def _end(driver: subprocess.Popen) -> None:
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         end_session(driver.pid)
-        driver.communicate()
+        driver.wait()
     finally:
         signal.signal(signal.SIGINT, handler)
 

@@ -40,7 +40,7 @@ class PackingMixin(FSDPEngine):
     saves_memory = True
     """Whether the backward pass computes norms and gate activations again, where gradient checkpointing is off."""
     least_shrink = 0.0
-    """A batch is left to the stock engine unless its rows have this many times the tokens that packing would compute."""
+    """A batch is packed only if its rows have this many times the tokens that packing would compute."""
 
     def forward_backward_batch(
         self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool = False
