@@ -58,7 +58,7 @@ class Driver(ExitStack):
         self._input, its_input = map(self.enter_context, socket.socketpair())
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "verl_agentic.adapter.launch.driver", str(write_end), scratch],
-            stdin=its_input,
+            stdin=its_input.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=(write_end,),
