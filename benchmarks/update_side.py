@@ -31,6 +31,7 @@ class Side(ProcessPoolExecutor):
 
     def __init__(self, model: str, packed: bool, images: Images | None = None) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"), _start, (model, packed, images))
+        self.submit(os.getpid)  # This starts the process, so that both sides load at once.
 
     def on_policy(self, rows: Rows) -> Rows:
         """The rows with the model's own old log-probabilities, so that no token's gradient is clipped away."""

@@ -46,9 +46,9 @@ def connect_with_forks(config: DictConfig, scratch: str, private: Sequence[int])
     answer.close()
     threads = threading.active_count()
     with preloading():
+        Registry()  # First, as pydantic searches all imported modules for each plugin's source.
         for name in SHARED_MODULES:
             importlib.import_module(name)
-        Registry()
     # An installed plugin may start a thread when it is imported, which a fork would lack.
     python = start_fork_server(f"{scratch}/fork", private) if threading.active_count() <= threads else None
     address, failure = answers.recv()
