@@ -73,6 +73,14 @@ def worker_environment(backend: str, config: DictConfig, pack_trees: bool) -> di
     }
 
 
+def set_environment(backend: str, config: DictConfig, pack_trees: bool) -> None:
+    """Sets what Ray and verl read when this process imports them."""
+    address = address_to_join(backend, config)
+    os.environ.update(_QUIET | worker_environment(backend, config, pack_trees) | ({} if address else _LOCAL))
+    if not address and os.environ.get("CUDA_VISIBLE_DEVICES"):
+        os.environ.pop("ROCR_VISIBLE_DEVICES", None)  # Slurm may set both, which verl's workers refuse.
+
+
 def connect(
     backend: str, config: DictConfig, pack_trees: bool, scratch: str | None = None, key_variables: Iterable[str] = ()
 ) -> None:
@@ -81,9 +89,7 @@ def connect(
     The workers of a cluster that it joins get this process's `key_variables` and HF_TOKEN.
     """
     address, variables = address_to_join(backend, config), worker_environment(backend, config, pack_trees)
-    os.environ.update(_QUIET | variables | ({} if address else _LOCAL))
-    if not address and os.environ.get("CUDA_VISIBLE_DEVICES"):
-        os.environ.pop("ROCR_VISIBLE_DEVICES", None)  # Slurm may set both, which verl's workers refuse.
+    set_environment(backend, config, pack_trees)
     import ray
 
     options: dict[str, Any] = {"runtime_env": {"env_vars": variables}}

@@ -13,6 +13,7 @@ from verl_agentic.training.rows import rows_of
 
 def compare_gradients(model: str, folder: RunFolder) -> str:
     worker = local_worker(model)
+    worker.engine.least_shrink = 0  # However little these trees share.
     rows = [
         {
             "prompts": row.ids[: row.prompt_length],
