@@ -28,6 +28,7 @@ SIZES = ("tensor_model", "pipeline_model", "virtual_pipeline_model", "context", 
 @EngineRegistry.register(model_type="language_model", backend="megatron", device="cpu")
 class Engine(PackingEngine):
     tree_attention = SegmentAttention
+    least_shrink = 0.0
 
     def initialize(self):
         self.is_critic = self.model_config.model_type == "value_model"

@@ -170,7 +170,7 @@ def test_fillers_and_an_empty_micro_batch_carry_tables_too(bench):
     from verl.utils import tensordict_utils as tu
 
     from verl_agentic.adapter.engine.batch import EngineCalls, read_table
-    from verl_agentic.adapter.packed.engine import _masked_row
+    from verl_agentic.adapter.packed.micro_batches import micro_batch
     from verl_agentic.training.mini_batch import MiniBatch
 
     groups = with_predictions(random_groups(tasks=1, episodes=2))
@@ -180,4 +180,4 @@ def test_fillers_and_an_empty_micro_batch_carry_tables_too(bench):
     assert len(data) == 6
     assert len(read_table(data, "x")) == sum(row.actions.sum() for row in rows_of(groups))
     assert read_table(tu.index_select_tensor_dict(data, [4, 5]), "x").shape == (0, 3)
-    assert read_table(_masked_row(data), "x").shape == (0, 3)
+    assert read_table(micro_batch(data, []), "x").shape == (0, 3)

@@ -14,6 +14,8 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead, FSDP
 from verl_agentic.adapter.engine import VENDOR
 from verl_agentic.adapter.packed.engine import PackingMixin
 
+LEAST_SHRINK = 1.15
+"""An estimate of what FlexAttention loses to the FlashAttention of verl's pass."""
 BLOCK = 128
 MIN_TOKENS = BLOCK + 1
 """Trees of more than one block share a compiled kernel, so a shorter one is padded rather than compiled for."""
@@ -76,7 +78,7 @@ class CudaPackingMixin(PackingMixin):
 
     tree_attention = FlexTreeAttention
     saves_memory = False  # It takes many small kernels, and gradient checkpointing saves more.
-    least_shrink = 1.15  # An estimate of what FlexAttention loses to the FlashAttention of verl's pass.
+    least_shrink = LEAST_SHRINK
 
 
 @EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cuda", vendor=VENDOR)

@@ -1,10 +1,8 @@
 """The mixin that gives one of verl's FSDP engines its packed passes."""
 
-import logging
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
 from typing import Any
 
 import torch
@@ -25,9 +23,9 @@ from verl_agentic.adapter.engine.batch import (
 )
 from verl_agentic.adapter.packed.attention import SegmentAttention
 from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
-from verl_agentic.adapter.packed.fallback import fallback_reason
+from verl_agentic.adapter.packed.fallback import fallback_reason, warn_once
+from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split
 from verl_agentic.adapter.packed.model import TreeAttention, packed_forward, unwrap
-from verl_agentic.training.packing import pack, split_by_budget, split_evenly
 from verl_agentic.vision.tokens import Images
 
 LossFunction = Callable[..., tuple[torch.Tensor, dict[str, Any]]]
@@ -46,7 +44,8 @@ class PackingMixin(FSDPEngine):
         self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool = False
     ) -> dict[str, Any]:
         tu.assign_non_tensor(data, sp_size=self.ulysses_sequence_parallel_size)
-        parts = self._split(data) if tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data) else None
+        packs = tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data)
+        parts = split(data, self.get_data_parallel_group(), self.least_shrink) if packs else None
         if parts is None:
             self._fit_budget_to_longest_row(data)
             return super().forward_backward_batch(data, loss_function, forward_only)
@@ -56,9 +55,8 @@ class PackingMixin(FSDPEngine):
         wants_output = forward_only or tu.get(data, "return_model_output", False)
         results = []
         for number, part in enumerate(parts, start=1):
-            micro_batch = tu.index_select_tensor_dict(data, part) if part else _masked_row(data)
             with self._gradient_sync_context(is_last_micro_batch=forward_only or number == len(parts)):
-                result = self._packed_step(micro_batch, loss_function, forward_only)
+                result = self._packed_step(micro_batch(data, part), loss_function, forward_only)
             if not (part and wants_output):
                 del result["model_output"]
             results.append(result)
@@ -70,7 +68,7 @@ class PackingMixin(FSDPEngine):
     def _all_ranks_can_pack(self, data: TensorDict) -> bool:
         reason = fallback_reason(unwrap(self.module), data)
         if reason:
-            _warn_once(reason)
+            warn_once(reason)
         return not self._all_reduce(int(reason is not None), dist.ReduceOp.MAX)
 
     def _fit_budget_to_longest_row(self, data: TensorDict) -> None:
@@ -80,25 +78,8 @@ class PackingMixin(FSDPEngine):
             needed = math.ceil(longest / self.ulysses_sequence_parallel_size)
             tu.assign_non_tensor(data, max_token_len_per_gpu=max(data["max_token_len_per_gpu"], needed))
 
-    def _split(self, data: TensorDict) -> list[list[int]] | None:
-        """The rows of each micro-batch, or None on every rank if packing would gain too little.
-
-        All ranks get equally many micro-batches, so some may be empty.
-        """
-        contexts = [row.context for row in read_rows(data)[0]]
-        parts = split_by_budget(contexts, data["max_token_len_per_gpu"])
-        packed = sum(len(pack([contexts[row] for row in part]).tokens) for part in parts)
-        # The ranks wait for each other, so each kind of pass takes as long as its largest share.
-        sizes = [len(parts), packed, data["input_ids"].values().numel()]
-        count, packed, unpacked = self._all_reduce(sizes, dist.ReduceOp.MAX)
-        if unpacked < self.least_shrink * packed:
-            return None
-        return parts if count == len(parts) else split_evenly(contexts, count)
-
-    def _all_reduce(self, numbers: float | list[int], operation: Any) -> Any:
-        tensor = torch.tensor(numbers, device=get_device_id())
-        dist.all_reduce(tensor, operation, group=self.get_data_parallel_group())
-        return tensor.tolist()
+    def _all_reduce(self, number: float, operation: Any) -> Any:
+        return all_reduce(number, operation, self.get_data_parallel_group())
 
     def _packed_step(self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool) -> dict[str, Any]:
         """The tree is laid out while `data` is still on the host, as reading it back would wait for the device."""
@@ -134,16 +115,3 @@ class PackingMixin(FSDPEngine):
     def _total(self, count: int) -> Metric:
         """verl sums a metric over micro-batches, but averages it over ranks."""
         return Metric("sum", count * self.get_data_parallel_size())
-
-
-def _masked_row(data: TensorDict) -> TensorDict:
-    """Stands in for an empty micro-batch: verl expects every rank to call the loss, and report it, equally often."""
-    row = tu.index_select_tensor_dict(data, [0])
-    for mask in {"loss_mask", "response_mask", OBSERVED} & set(row.keys()):
-        row[mask] = torch.zeros_like(row[mask])
-    return row
-
-
-@cache
-def _warn_once(reason: str) -> None:
-    logging.getLogger("verl_agentic").warning("Computing each row on its own instead of packing trees: %s.", reason)

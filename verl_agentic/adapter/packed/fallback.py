@@ -1,5 +1,7 @@
 """When a batch falls back to unpacked rows, because packing would change its result."""
 
+import logging
+from functools import cache
 from typing import Any
 
 import torch
@@ -36,10 +38,15 @@ ARCHITECTURES = (
 
 def fallback_reason(model: Any, data: TensorDict) -> str | None:
     """Why this model cannot run these rows packed, or None if it can."""
-    return _in_request(data) or _in_model(model, longest_row=int(data["input_ids"].offsets().diff().max()))
+    return reason_in_request(data) or _in_model(model, longest_row=int(data["input_ids"].offsets().diff().max()))
 
 
-def _in_request(data: TensorDict) -> str | None:
+@cache
+def warn_once(reason: str) -> None:
+    logging.getLogger("verl_agentic").warning("Computing each row on its own instead of packing trees: %s.", reason)
+
+
+def reason_in_request(data: TensorDict) -> str | None:
     if tu.get(data, "sp_size", 1) > 1:
         return "Ulysses sequence parallelism is on"
     if not tu.get(data, "use_dynamic_bsz", True):

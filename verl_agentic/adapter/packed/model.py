@@ -78,7 +78,7 @@ def packed_forward(
         stack.callback(setattr, decoder.config, "_attn_implementation", decoder.config._attn_implementation)
         decoder.config._attn_implementation = ATTENTION_NAME
         for part, replacement in forwards.items():
-            stack.enter_context(_forward_replaced(part, replacement))
+            stack.enter_context(forward_replaced(part, replacement))
         yield
 
 
@@ -104,7 +104,7 @@ def _logit_scale(config: Any) -> float:
 
 
 @contextmanager
-def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     own = vars(module).get("forward")
     module.forward = forward
     try:

@@ -1,11 +1,9 @@
 """verl's Megatron engines with tree-packed passes. Import this module and set VERL_ENGINE_VENDOR=agentic."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from megatron.core.pipeline_parallel import get_forward_backward_func
 from tensordict import TensorDict
@@ -29,12 +27,13 @@ from verl_agentic.adapter.engine.batch import (
 )
 from verl_agentic.adapter.engine.megatron_logits import logprobs_at
 from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
-from verl_agentic.adapter.packed.cuda import FlexTreeAttention
-from verl_agentic.adapter.packed.engine import LossFunction, _masked_row, _warn_once
+from verl_agentic.adapter.packed.cuda import LEAST_SHRINK, FlexTreeAttention
+from verl_agentic.adapter.packed.engine import LossFunction
+from verl_agentic.adapter.packed.fallback import warn_once
 from verl_agentic.adapter.packed.megatron.fallback import fallback_reason
 from verl_agentic.adapter.packed.megatron.model import taking_trees, tree_inputs
+from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split
 from verl_agentic.adapter.packed.model import TreeAttention
-from verl_agentic.training.packing import split_by_budget, split_evenly
 
 
 @EngineRegistry.register(model_type="language_model", backend="megatron", device="cuda", vendor=VENDOR)
@@ -42,15 +41,20 @@ class PackingEngine(MegatronEngineWithLMHead):
     """Packs a batch whose non-tensor field `pack_trees` is true, and leaves any other to the stock engine."""
 
     tree_attention: Callable[[Tensor], TreeAttention] = FlexTreeAttention
+    least_shrink = LEAST_SHRINK
 
     def forward_backward_batch(
         self, data: TensorDict, loss_function: LossFunction | None, forward_only: bool = False
     ) -> dict[str, Any]:
-        if not (tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data)):
+        packs = tu.get(data, "pack_trees", False) and self._all_ranks_can_pack(data)
+        # Interleaved stages take micro-batches in groups.
+        multiple = self.tf_config.microbatch_group_size_per_vp_stage if len(self.module) > 1 else 1
+        parts = split(data, self.get_data_parallel_group(), self.least_shrink, multiple) if packs else None
+        if parts is None:
             return super().forward_backward_batch(data, loss_function, forward_only)
 
-        parts, ranks = self._split(data), self.get_data_parallel_size()
-        trained_tokens = _all_reduce(int(data["loss_mask"].sum()), dist.ReduceOp.SUM, self.get_data_parallel_group())
+        ranks = self.get_data_parallel_size()
+        trained_tokens = all_reduce(int(data["loss_mask"].sum()), dist.ReduceOp.SUM, self.get_data_parallel_group())
         tu.assign_non_tensor(data, batch_num_tokens=trained_tokens, dp_size=ranks, num_micro_batch=len(parts))
         with taking_trees(unwrap_model(self.module)):
             results = get_forward_backward_func()(
@@ -69,18 +73,8 @@ class PackingEngine(MegatronEngineWithLMHead):
 
     def _all_ranks_can_pack(self, data: TensorDict) -> bool:
         if reason := fallback_reason(unwrap_model(self.module), self.engine_config, data):
-            _warn_once(reason)
-        return not _all_reduce(int(reason is not None), dist.ReduceOp.MAX, dist.group.WORLD)
-
-    def _split(self, data: TensorDict) -> list[list[int]]:
-        """The rows of each micro-batch. All ranks get equally many micro-batches, so some may be empty."""
-        contexts = [row.context for row in read_rows(data)[0]]
-        parts = split_by_budget(contexts, data["max_token_len_per_gpu"])
-        count = _all_reduce(len(parts), dist.ReduceOp.MAX, self.get_data_parallel_group())
-        if len(self.module) > 1:  # Interleaved stages take micro-batches in groups.
-            group = self.tf_config.microbatch_group_size_per_vp_stage
-            count = math.ceil(count / group) * group
-        return parts if count == len(parts) else split_evenly(contexts, count)
+            warn_once(reason)
+        return not all_reduce(int(reason is not None), dist.ReduceOp.MAX, dist.group.WORLD)
 
     def _packed_step(
         self,
@@ -92,7 +86,7 @@ class PackingEngine(MegatronEngineWithLMHead):
     ) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, dict[str, Any]]]]:
         """A stage's output for the next micro-batch, and the function that the last stage makes a loss with."""
         part = next(parts)
-        rows = (tu.index_select_tensor_dict(data, part) if part else _masked_row(data)).to(get_device_id())
+        rows = micro_batch(data, part).to(get_device_id())
         batch = PackedBatch(read_rows(rows)[0], rows["input_ids"].device)
 
         def loss_of(output: Tensor) -> tuple[Tensor, dict[str, Any]]:
@@ -134,9 +128,3 @@ class PackingEngine(MegatronEngineWithLMHead):
 class PackingValueEngine(PackingEngine, MegatronEngineWithValueHead):
     def _scores(self, output: Tensor, batch: PackedBatch, rows: TensorDict) -> Tensor:
         return batch.unpack(output[0, batch.sources, 0], rows["input_ids"].offsets())
-
-
-def _all_reduce(number: int, operation: Any, group: Any) -> int:
-    tensor = torch.tensor(number, device=get_device_id())
-    dist.all_reduce(tensor, operation, group=group)
-    return int(tensor)

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import nn
 from verl.utils import tensordict_utils as tu
 
-from verl_agentic.adapter.packed.fallback import _in_request
+from verl_agentic.adapter.packed.fallback import reason_in_request
 
 _PLAIN_ATTENTION = {"SelfAttention", "DotProductAttention", "TEDotProductAttention"}
 _OPTIONS = (
@@ -34,7 +34,7 @@ def fallback_reason(models: Sequence[Any], engine_config: Any, data: TensorDict)
         return "router replay is on, and each row has its own routes"
     longest_row = int(data["input_ids"].offsets().diff().max())
     reasons = (_in_layers(model) or _in_config(model, longest_row) or _in_routers(model) for model in models)
-    return _in_request(data) or next(filter(None, reasons), None)
+    return reason_in_request(data) or next(filter(None, reasons), None)
 
 
 def _in_layers(model: Any) -> str | None:

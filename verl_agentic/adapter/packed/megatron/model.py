@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from verl_agentic.adapter.packed.batch import PackedBatch
-from verl_agentic.adapter.packed.model import TreeAttention, _forward_replaced
+from verl_agentic.adapter.packed.model import TreeAttention, forward_replaced
 
 
 @dataclass(kw_only=True)
@@ -53,7 +53,7 @@ def taking_trees(models: Sequence[Any]) -> Iterator[None]:
             for layer in model.decoder.layers:
                 attention = layer.self_attention
                 forward = partial(_attention, attention.config.softmax_scale)
-                stack.enter_context(_forward_replaced(attention.core_attention, forward))
+                stack.enter_context(forward_replaced(attention.core_attention, forward))
         yield
 
 
