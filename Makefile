@@ -2,6 +2,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 CONTRACT ?= .venv-contract
+# The contract tests that start no Ray, and take about a minute each.
+CONTRACT_IN_CI := vllm router_replay vllm_images megatron_packing uvloop
 OUTSIDE := gem openenv verifiers
 PACKAGE_gem := gem-llm>=0.1,<0.2
 PACKAGE_openenv := openenv>=0.10,<0.11
@@ -24,8 +26,9 @@ demo: .venv/.installed
 programs:
 	@$(SYSTEM_PACKAGES) venv compiler bubblewrap chromium java
 
-test: programs lint
+test: programs lint $(CONTRACT)/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	printf '%s\n' $(CONTRACT_IN_CI:%=tests/contract/test_%.py) | CONTRACT=1 xargs -P 2 -n 1 $(CONTRACT)/bin/pytest -q
 
 test-quick: .venv/.installed-dev
 	$(BIN)/pytest -m "not slow" tests/data tests/training tests/rollout tests/runs $(ARGS)

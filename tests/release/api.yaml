@@ -934,6 +934,11 @@ loss verl.clip_cov:
   clip_cov_ratio: default 0.0002
   clip_cov_lb: default 1.0
   clip_cov_ub: default 5.0
+loss verl.distillation:
+  weight: default 1.0
+  loss_mode: default "k3"
+  clip_ratio_low: default 0.2
+  clip_ratio_high: default 0.2
 loss verl.dppo_kl:
   weight: default 1.0
   clip_low: default 0.2
@@ -1400,7 +1405,9 @@ python SideModel:
   api_key_env: default null
   reasoning_tokens: default 8192
   extra_body: default {}
+  replicas: default null
   gpus: default 0
+  engine_kwargs: default {}
   dtype: default "auto"
   dtype=auto: choice
   dtype=float32: choice
@@ -1439,6 +1446,9 @@ python SideModel.sample:
   max_tokens=: required
   temperature=: default 1
   seed=: default 0
+python SideModel.score:
+  call: await
+  messages=: position 0, required
 python SideModel.top_logprobs:
   call: await
   context_ids=: position 0, required
@@ -1961,6 +1971,7 @@ reward compute_score:
   function: default "compute_score"
   kwargs: default {}
   needs_answer: default true
+  reward_model: default null
 reward compute_score.overlong:
   max_resp_len: required
   len: required
@@ -2099,6 +2110,10 @@ reward replay_arpo:
   format_weight: default 0.5
 reward reported:
   timeout: default 60.0
+reward reward_model:
+  weight: default 1.0
+  timeout: default 600.0
+  model: required
 reward searchgym: {}
 reward self_play_po:
   judge: default null
@@ -2263,6 +2278,10 @@ signal seagent:
   judge: required
 signal strategist:
   judge: required
+signal verl.distillation:
+  model: default null
+  models: default {}
+  top_k: default null
 strategy a2fm:
   inner: 'default {"name": "flat"}'
   forced: default null

@@ -90,6 +90,8 @@ class SharedWorkers:
         """Starts verl's workers, and keeps them."""
         trainer.init()
         self._started = {name: getattr(trainer, name) for name in _STARTED if hasattr(trainer, name)}
+        # Ray ends a server with the handle that started it. Later runs find it by name, which keeps nothing alive.
+        self._servers = trainer.generator(deterministic=False)
 
     def restart(self, trainer: Any) -> None:
         """Does what the trainer's `init` does, but with the workers that were kept."""
