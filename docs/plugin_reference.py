@@ -11,7 +11,7 @@ from verl_agentic.plugin.describe import describe
 from verl_agentic.plugin.registry import KINDS, Registry
 from verl_agentic.recipe.files import BUNDLED, RecipeFiles
 from verl_agentic.recipe.summary import Method, read_method
-from verl_agentic.recipe.verl_keys import DERIVED, HONOURED, REFUSED, Table
+from verl_agentic.recipe.verl_keys import DERIVED, HONOURED, Table
 
 PAGE = Path(__file__).with_name("reference.md")
 RECIPES_PAGE = PAGE.with_name("recipes.md")
@@ -135,11 +135,7 @@ def _names(plugins: list[Part]) -> Iterable[str]:
 def recipes_page() -> str:
     """recipes.md, with the table of verl's keys written anew between its marks."""
     text = RECIPES_PAGE.read_text("utf-8")
-    tables = [
-        _key_table("Honoured | What for", HONOURED),
-        _key_table("Derived | Into", DERIVED),
-        _key_table("Refused | Why", {reason: [keys] for reason, keys in REFUSED.items()}),
-    ]
+    tables = [_key_table("Honoured | What for", HONOURED), _key_table("Derived | Into", DERIVED)]
     return text[: text.index(KEYS_BEGIN)] + f"{KEYS_BEGIN}\n" + "\n".join(tables) + text[text.index(KEYS_END) :]
 
 

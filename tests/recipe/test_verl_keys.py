@@ -28,9 +28,9 @@ from verl_agentic.recipe.verl_keys import (
 )
 
 DOCS = RECIPES_PAGE.read_text("utf-8")
-TABLE = {
+TABLE = {key: "refused" for keys in REFUSED.values() for key in keys} | {
     re.sub(r"^(?=(actor|ref|rollout|model)\.)", "actor_rollout_ref.", key): status.lower()
-    for status, rows in re.findall(r"^\| (Honoured|Derived|Refused) \|.*\n((?:\|.*\n)+)", DOCS, re.MULTILINE)
+    for status, rows in re.findall(r"^\| (Honoured|Derived) \|.*\n((?:\|.*\n)+)", DOCS, re.MULTILINE)
     for keys in re.findall(r"^\| (.*?) \|", rows, re.MULTILINE)
     for key in re.findall("`(.*?)`", keys)
 }
