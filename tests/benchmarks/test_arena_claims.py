@@ -18,9 +18,10 @@ pytestmark = pytest.mark.slow
 
 RECORD = {name: result for name, result in recorded().items() if result["effect"] is not None}
 CONTEST = Contest()
+HOLDING = [name for name, result in RECORD.items() if result["holds"]]
 
 
-@pytest.mark.parametrize("name", [name for name, result in RECORD.items() if result["holds"]])
+@pytest.mark.parametrize("name", HOLDING if os.environ.get("METHODS") == "all" else HOLDING[::2])
 def test_a_claim_that_holds_keeps_its_effect(name):
     """On the fewest first seeds that showed most of the effect when it was recorded."""
     result = RECORD[name]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.runs import TOY
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from verl_agentic.adapter.launch.shared_workers import by_shared_workers
 from verl_agentic.cli.main import main
 from verl_agentic.comparison.plan import TrainingBudget, plan_runs, read_variants

@@ -16,6 +16,7 @@ import pytest
 
 from tests.end_to_end.runs import TOY
 from tests.end_to_end.switches import HERE, METHOD_FILES, switched_on
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from tests.kit.scripted import ScriptedGenerator, byte_chat
 from verl_agentic import Context, InputError, Loss, Need
 from verl_agentic.conformance.samples import NEEDED_ARRAYS, engine_arrays
@@ -39,18 +40,19 @@ REGISTRY = Registry()
 
 
 def defaults(kind):
-    plugins = (entry.plugin for entry in REGISTRY if entry.plugin.kind == kind)
+    plugins = [entry.plugin for entry in REGISTRY if entry.plugin.kind == kind]
+    plugins = [plugin for plugin in plugins if kind != "signal" or not needs_a_model(plugin)]
     return [plugin() for plugin in plugins if not any(field.is_required() for field in plugin.model_fields.values())]
 
 
 def needs_a_model(plugin):
-    return any("Model" in str(field.annotation) for field in type(plugin).model_fields.values())
+    return any("Model" in str(field.annotation) for field in plugin.model_fields.values())
 
 
 ADVANTAGES, LOSSES = defaults("advantage"), defaults("loss")
 GRPO = build_plugin(REGISTRY, "advantage", {"name": "grpo"}, "")
 NEEDED = {need for plugin in ADVANTAGES + LOSSES for need in plugin.needs()}
-SIGNALS = [signal for signal in defaults("signal") if signal.gives() & NEEDED and not needs_a_model(signal)]
+SIGNALS = [signal for signal in defaults("signal") if signal.gives() & NEEDED]
 
 
 def estimators(advantage):

@@ -10,6 +10,7 @@ from tests.conformance.stand_ins import Commands, RandomSideModel, sandbox_fusio
 from tests.conformance.test_cheating import EXAMPLES, sql_examples
 from tests.conversations.helpers import conformance_case
 from tests.kit.mocks import teacher
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from tests.kit.templates import real_chat
 from tests.tools.helpers import task_with
 from tests.tools.test_verl_tools import CONFIG

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from verl_agentic import InputError, Need
 from verl_agentic.recipe.compose import compose
 from verl_agentic.recipe.files import BUNDLED, RecipeFiles

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from verl_agentic import InputError
 from verl_agentic.recipe.load import load_recipe
 from verl_agentic.recipe.resume import claim

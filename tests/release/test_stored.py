@@ -11,12 +11,11 @@ from statistics import fmean
 import pyarrow.parquet
 import pytest
 
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from tests.release.helpers import CHECKPOINT, HERE, RELEASES, RUN, ScriptedRun, contents, described, stateful
 from verl_agentic import InputError, Plugin, Task, episode
 from verl_agentic.cli.main import main
 from verl_agentic.plugin.registry import Registry
-from verl_agentic.recipe.load import load_recipe
-from verl_agentic.recipe.resume import claim
 from verl_agentic.runs import episodes, marker
 from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.folder import RunFolder
@@ -131,14 +130,17 @@ def test_its_comparison_is_finished_and_gives_the_same_numbers(project, monkeypa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["phased", "team"])
-def test_its_runs_of_phases_and_of_two_models_may_go_on_and_export_the_same_weights(project, name):
+def test_its_runs_of_phases_and_of_two_models_may_go_on_and_export_the_same_weights(project, name, monkeypatch):
     from safetensors.torch import load_file
 
     if not Path(f"{name}.yaml").exists():
         pytest.skip("this release had no such runs")
-    recipe = load_recipe(f"runs/{name}")
-    with claim(recipe.folder, recipe):
-        assert recipe.checkpoint_to_resume()
+    launched = []
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("verl_agentic.adapter.launch.supervisor.launch", lambda recipes, *_: launched.extend(recipes))
+    assert main(["train", f"runs/{name}"]) == 0
+    (recipe,) = launched
+    assert recipe.checkpoint_to_resume()
     assert main(["export-model", f"runs/{name}", "--out", "again"]) == 0
     files = list(Path(f"exported_{name}").rglob("*.safetensors"))
     assert len(files) == 1 + len(recipe.models)
@@ -211,6 +213,7 @@ def test_a_change_of_the_stored_fields_raises_the_version():
     latest = RELEASES[-1]
     stored = fields_in(read_json(latest / "contents.json")["unusual.jsonl"])
     classes = [kind for kind in vars(episode).values() if isinstance(kind, type) and dataclasses.is_dataclass(kind)]
+    classes.remove(episode.Routing)  # No file keeps one.
     changed = stored ^ {(kind.__name__, field.name) for kind in classes for field in dataclasses.fields(kind)}
     assert not changed or read_json(latest / "unusual.jsonl")["version"] < episodes.VERSION, changed
     if any(name == Task.__name__ for name, _ in changed):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.kit.quick_recipes import quick_interpolations  # noqa: F401
 from verl_agentic import InputError
 from verl_agentic.comparison.plan import PlannedRun
 from verl_agentic.recipe.load import load_recipe

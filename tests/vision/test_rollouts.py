@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from omegaconf import OmegaConf
 
 from tests.kit.scripted import play
 from tests.kit.side_server import server  # noqa: F401
@@ -155,7 +156,7 @@ def test_verls_server_gets_one_token_and_the_pixels_for_each_image(path):
         asked.update(request)
         return SimpleNamespace(token_ids=[1], log_probs=[0.0], stop_reason="length", extra_fields={})
 
-    rollout = SimpleNamespace(actor_rollout_ref=SimpleNamespace(rollout=SimpleNamespace(name="vllm")))
+    rollout = OmegaConf.create({"actor_rollout_ref": {"rollout": {"name": "vllm"}}})
     messages = [{"role": "user", "content": "?", "images": [A, B]}]
     prompt = chat.segment("prompt", text := chat.render(messages), messages)
     generator = ServerGenerator(SimpleNamespace(config=rollout, generate=generate))
