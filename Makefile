@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 CONTRACT ?= .venv-contract
 # The contract tests that start no Ray, and take about a minute each.
-CONTRACT_IN_CI := vllm router_replay vllm_images megatron_packing uvloop
+CONTRACT_IN_CI := vllm router_replay megatron_packing uvloop
 OUTSIDE := gem openenv verifiers
 PACKAGE_gem := gem-llm>=0.1,<0.2
 PACKAGE_openenv := openenv>=0.10,<0.11

@@ -11,7 +11,8 @@ STEPS = 8
 SLOW_TOOL = (
     f"agentic.plugins=[{Path(__file__).with_name('slow_calculator.py')}]",
     "agentic.tools=[{name: slow_calculator}]",
-    "agentic.tool_manager={name: tags, tags: {slow_calculator: calc}, describe: false}",
+    "~agentic.tool_manager.tags.calculator",
+    "agentic.tool_manager.tags.slow_calculator=calc",
 )
 
 

@@ -8,13 +8,14 @@ import psutil
 import uvloop
 
 from verl_agentic_methods.own_agent._programs import run_command
+from verl_agentic_methods.sandbox import bubblewrap
 from verl_agentic_methods.sandbox.process import SandboxProcess
 
 
 async def echo():
     process = SandboxProcess()
     try:
-        await process.start_sandboxed(["/bin/cat"], scratch_bytes=2**20)
+        await process.start_sandboxed(["/bin/cat"], bubblewrap.command(2**20))
         process.send(b"hello\n")
         return await process.output.readline()
     finally:
