@@ -18,6 +18,7 @@ from verl_agentic.recipe.recipe import Recipe
 from verl_agentic.rollout.chat import Chat
 from verl_agentic.rollout.config import EnvironmentConfig
 from verl_agentic.rollout.decisions import REJECTED
+from verl_agentic.rollout.layout import changes_context
 from verl_agentic.rollout.prompts import PromptRenderer, PromptSource
 from verl_agentic.rollout.reasoning import Reasoning, opens_reasoning
 from verl_agentic.rollout.task_tools import specs_by_name
@@ -27,7 +28,7 @@ from verl_agentic.runs.episodes import read_groups
 from verl_agentic.runs.files import SFT_VERSION
 from verl_agentic.runs.folder import RunFolder
 from verl_agentic.side_models.model import SideModel
-from verl_agentic.training.rows import changes_context, episode_rows
+from verl_agentic.training.rows import episode_rows
 
 
 @dataclass

@@ -7,10 +7,11 @@ import numpy as np
 
 from verl_agentic.episode import Episode, Group
 from verl_agentic.plugin.base import Need
+from verl_agentic.rollout.layout import changes_context
 from verl_agentic.training.checks import check_finite
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.engines import Engines
-from verl_agentic.training.rows import by_episode, changes_context, episode_rows, rows_of, store
+from verl_agentic.training.rows import by_episode, episode_rows, rows_of, store
 from verl_agentic.training.run import Run
 
 

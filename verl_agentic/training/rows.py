@@ -8,7 +8,6 @@ import numpy as np
 
 from verl_agentic.episode import Array, Episode, Group, Routing
 from verl_agentic.errors import TrainingError
-from verl_agentic.rollout.layout import changes_context as changes_context
 from verl_agentic.rollout.layout import row_layouts
 
 

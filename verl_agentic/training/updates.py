@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 
 from verl_agentic.plugin.base import Need
+from verl_agentic.rollout.layout import changes_context
 from verl_agentic.training.engine import Engine, Metrics
 from verl_agentic.training.mini_batch import MiniBatch
 from verl_agentic.training.objective import Objective
-from verl_agentic.training.rows import changes_context
 from verl_agentic.training.run import Run
 
 

@@ -7,7 +7,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from verl_agentic.adapter.engine.batch import read_images, split_rows
+from verl_agentic.adapter.engine.batch import CANDIDATE_IDS, OBSERVED, read_images, read_table, split_rows
 from verl_agentic.training.packing import pack
 from verl_agentic.vision.tokens import keys_of
 
@@ -39,6 +39,12 @@ def read_rows(data: TensorDict) -> tuple[list[RowToScore], list[str]]:
         predictors = np.flatnonzero(mask) + len(tokens) - len(mask) - 1
         rows.append(RowToScore(tokens, predictors[predictors >= 0], positions))
     return rows, urls
+
+
+def read_candidates(data: TensorDict) -> tuple[Tensor, Tensor]:
+    """Which of the trained tokens were sampled, and the candidates' ids for each of those."""
+    observed = data[OBSERVED].values()[data["loss_mask"].values().bool()]
+    return ~observed.bool(), read_table(data, CANDIDATE_IDS).flatten(1)
 
 
 class PackedBatch:

@@ -10,21 +10,17 @@ import torch.distributed as dist
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id, get_device_name
-from verl.utils.metric import Metric
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 from verl.workers.engine.utils import detach_tree, postprocess_batch_func
 
 from verl_agentic.adapter.engine.batch import (
-    CANDIDATE_IDS,
-    OBSERVED,
     has_candidates,
-    read_table,
     set_candidate_logprobs,
 )
 from verl_agentic.adapter.packed.attention import SegmentAttention
-from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
+from verl_agentic.adapter.packed.batch import PackedBatch, read_candidates, read_rows
 from verl_agentic.adapter.packed.fallback import fallback_reason, warn_once
-from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split
+from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split, total
 from verl_agentic.adapter.packed.model import TreeAttention, packed_forward, unwrap
 from verl_agentic.vision.tokens import Images
 
@@ -62,7 +58,7 @@ class PackingMixin(FSDPEngine):
             results.append(result)
         for result in results:  # Only now, as reading a number waits for the device.
             result["loss"] = result["loss"].item()
-        results[0]["metrics"]["row_tokens"] = self._total(data["input_ids"].values().numel())
+        results[0]["metrics"]["row_tokens"] = total(data["input_ids"].values().numel(), data)
         return postprocess_batch_func(results, parts, data)
 
     def _all_ranks_can_pack(self, data: TensorDict) -> bool:
@@ -87,8 +83,7 @@ class PackingMixin(FSDPEngine):
         batch = PackedBatch(rows, torch.device(get_device_id()))
         images = Images(vision, tuple(urls)) if (vision := tu.get(data, "vision")) else None
         if has_candidates(data):
-            observed = data[OBSERVED].values()[data["loss_mask"].values().bool()]
-            batch.add_candidates(~observed.bool(), read_table(data, CANDIDATE_IDS).flatten(1))
+            batch.add_candidates(*read_candidates(data))
         data = data.to(get_device_id())
         offsets = data["input_ids"].offsets()
         attend = self.tree_attention(batch.subtree_ends)
@@ -109,9 +104,5 @@ class PackingMixin(FSDPEngine):
                     )
             if not forward_only:
                 (loss if self.scaler is None else self.scaler.scale(loss)).backward()
-        metrics = metrics | {"packed_tokens": self._total(len(batch.tokens))}
+        metrics = metrics | {"packed_tokens": total(len(batch.tokens), data)}
         return {"model_output": detach_tree(output), "loss": loss.detach(), "metrics": metrics}
-
-    def _total(self, count: int) -> Metric:
-        """verl sums a metric over micro-batches, but averages it over ranks."""
-        return Metric("sum", count * self.get_data_parallel_size())

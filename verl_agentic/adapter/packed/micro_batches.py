@@ -8,6 +8,7 @@ import torch.distributed as dist
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id
+from verl.utils.metric import Metric
 
 from verl_agentic.adapter.engine.batch import OBSERVED
 from verl_agentic.adapter.packed.batch import read_rows
@@ -21,7 +22,7 @@ def split(data: TensorDict, group: Any, least_shrink: float, multiple: int = 1) 
     """
     contexts = [row.context for row in read_rows(data)[0]]
     parts = split_by_budget(contexts, data["max_token_len_per_gpu"])
-    packed = sum(len(pack([contexts[row] for row in part]).tokens) for part in parts)
+    packed = sum(len(pack([contexts[row] for row in part]).tokens) for part in parts) if least_shrink else 0
     # The ranks wait for each other, so each kind of pass takes as long as its largest share.
     sizes = [len(parts), packed, data["input_ids"].values().numel()]
     count, packed, unpacked = all_reduce(sizes, dist.ReduceOp.MAX, group)
@@ -37,6 +38,11 @@ def micro_batch(data: TensorDict, part: list[int]) -> TensorDict:
     for mask in () if part else {"loss_mask", "response_mask", OBSERVED} & set(rows.keys()):
         rows[mask] = torch.zeros_like(rows[mask])
     return rows
+
+
+def total(count: int, data: TensorDict) -> Metric:
+    """verl sums a metric over micro-batches, but averages it over ranks."""
+    return Metric("sum", count * tu.get(data, "dp_size"))
 
 
 def all_reduce(numbers: float | list[int], operation: Any, group: Any) -> Any:

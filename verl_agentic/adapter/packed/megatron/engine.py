@@ -12,27 +12,23 @@ from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id
 from verl.utils.megatron.tensor_parallel import vocab_parallel_entropy, vocab_parallel_entropy_with_chunking
 from verl.utils.megatron_utils import unwrap_model
-from verl.utils.metric import Metric
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.megatron import MegatronEngineWithLMHead, MegatronEngineWithValueHead
 from verl.workers.engine.utils import postprocess_batch_func
 
 from verl_agentic.adapter.engine import VENDOR
 from verl_agentic.adapter.engine.batch import (
-    CANDIDATE_IDS,
-    OBSERVED,
     has_candidates,
-    read_table,
     set_candidate_logprobs,
 )
 from verl_agentic.adapter.engine.megatron_logits import logprobs_at
-from verl_agentic.adapter.packed.batch import PackedBatch, read_rows
+from verl_agentic.adapter.packed.batch import PackedBatch, read_candidates, read_rows
 from verl_agentic.adapter.packed.cuda import LEAST_SHRINK, FlexTreeAttention
 from verl_agentic.adapter.packed.engine import LossFunction
 from verl_agentic.adapter.packed.fallback import warn_once
 from verl_agentic.adapter.packed.megatron.fallback import fallback_reason
 from verl_agentic.adapter.packed.megatron.model import taking_trees, tree_inputs
-from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split
+from verl_agentic.adapter.packed.micro_batches import all_reduce, micro_batch, split, total
 from verl_agentic.adapter.packed.model import TreeAttention
 
 
@@ -68,7 +64,7 @@ class PackingEngine(MegatronEngineWithLMHead):
             )
         if not results:  # Only a pipeline's last stage has any.
             return {}
-        results[0]["metrics"]["row_tokens"] = self._total(data["input_ids"].values().numel())
+        results[0]["metrics"]["row_tokens"] = total(data["input_ids"].values().numel(), data)
         return postprocess_batch_func(results, parts, data)
 
     def _all_ranks_can_pack(self, data: TensorDict) -> bool:
@@ -92,7 +88,7 @@ class PackingEngine(MegatronEngineWithLMHead):
         def loss_of(output: Tensor) -> tuple[Tensor, dict[str, Any]]:
             scores = self._scores(output, batch, rows)
             loss, result = self.postprocess_micro_batch_func(scores, rows, forward_only, loss_function)
-            result["metrics"] = result["metrics"] | {"packed_tokens": self._total(len(batch.tokens))}
+            result["metrics"] = result["metrics"] | {"packed_tokens": total(len(batch.tokens), data)}
             if not part:
                 del result["model_output"]
             return loss, result
@@ -104,8 +100,7 @@ class PackingEngine(MegatronEngineWithLMHead):
         """What verl's `forward_step` gives, from the output layer's (1, scored tokens, this rank's vocabulary)."""
         logits, scores = output.div_(max(tu.get(rows, "temperature", 1.0), 1e-8)), {}
         if has_candidates(rows):
-            observed = rows[OBSERVED].values()[rows["loss_mask"].values().bool()]
-            batch.add_candidates(~observed.bool(), read_table(rows, CANDIDATE_IDS).flatten(1))
+            batch.add_candidates(*read_candidates(rows))
         if tu.get(rows, "calculate_entropy", False):
             scores["entropy"] = self._entropy(logits)[0, batch.sources]
             logits = logits.clone()  # The entropy's backward pass reads them.
@@ -118,10 +113,6 @@ class PackingEngine(MegatronEngineWithLMHead):
         if self.engine_config.entropy_from_logits_with_chunking and not logits.requires_grad:
             return vocab_parallel_entropy_with_chunking(logits, self.engine_config.entropy_from_logits_chunk_size)
         return vocab_parallel_entropy(logits)
-
-    def _total(self, count: int) -> Metric:
-        """verl sums a metric over micro-batches, but averages it over ranks."""
-        return Metric("sum", count * self.get_data_parallel_size())
 
 
 @EngineRegistry.register(model_type="value_model", backend="megatron", device="cuda", vendor=VENDOR)
